@@ -1,0 +1,1 @@
+"""How a model is loaded and asked. Knows no rows or gates."""

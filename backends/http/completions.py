@@ -1,0 +1,110 @@
+"""The body of a chat-completions request, and what its response says."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gatelab.backends.protocol import Request
+from gatelab.backends.replies import as_choice, written_reply
+from gatelab.store.records import Reply
+
+_TOP_LOGPROBS = 20  # the cap of vLLM and OpenAI
+
+
+def request_body(model: str, request: Request) -> dict[str, Any]:
+    decoding = request.frame.decoding
+    body = {
+        "model": model,
+        "messages": request.messages(),
+        "temperature": decoding.temperature,
+        "max_tokens": decoding.max_tokens,
+    }
+    if decoding.temperature > 0:
+        body |= {"top_p": decoding.top_p, "seed": decoding.seed}
+    if request.frame.options:
+        # The one form of constraint that vLLM, llama-server and the hosted APIs all obey.
+        schema = {
+            "type": "object",
+            "properties": {"answer": {"type": "string", "enum": request.frame.names}},
+            "required": ["answer"],
+            "additionalProperties": False,
+        }
+        constraint = {"type": "json_schema", "json_schema": {"name": "choice", "strict": True, "schema": schema}}
+        body |= {"response_format": constraint, "logprobs": True, "top_logprobs": _TOP_LOGPROBS}
+    return body
+
+
+def read_completion(payload: bytes, names: Sequence[str]) -> Reply | None:
+    """Return the reply in a response, or None if it is not a chat completion."""
+    try:
+        document = json.loads(payload)
+        choice = document["choices"][0]
+        message = choice.get("message") or {}
+        content = message.get("content") or ""
+        if isinstance(content, list):
+            content = "".join(part.get("text", "") for part in content)
+        reasoning = message.get("reasoning") or message.get("reasoning_content")
+        finish = choice.get("finish_reason")
+        reply = written_reply(_text(content), reasoning=reasoning and _text(reasoning), cut_off=finish == "length")
+        if finish in ("abort", "error"):
+            return None
+        if finish == "content_filter":
+            reply = replace(reply, cause="stopped by the endpoint's content filter")
+        usage = document.get("usage") or {}
+        tokens_in, tokens_out = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+        # Some APIs bill reasoning that shows only in the total.
+        tokens_out = max(tokens_out, int(usage.get("total_tokens") or 0) - tokens_in)
+        probabilities = None
+        if names and not (reply := as_choice(reply, names)).cause:
+            probabilities = _probabilities((choice.get("logprobs") or {}).get("content") or [], reply.text or "", names)
+        return replace(reply, probabilities=probabilities, tokens_in=tokens_in, tokens_out=tokens_out)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+        return None
+
+
+def _text(content: str) -> str:
+    # JSON can hold half of a surrogate pair, which nothing can store.
+    return content.encode(errors="replace").decode()
+
+
+def _probabilities(tokens: list[dict[str, Any]], answer: str, names: Sequence[str]) -> dict[str, float] | None:
+    """Share the probability among the options along the answer's tokens.
+
+    An alternative token that begins several options is shared equally among them, as the server did not go on.
+    """
+    spelt = "".join(token["token"] for token in tokens).lower()
+    start = spelt.rfind(answer.lower())
+    if start < 0:
+        return None
+    shares, mass, left = dict.fromkeys(names, 0.0), 1.0, list(names)
+    position = 0
+    for token in tokens:
+        begin, position = position, position + len(token["token"])
+        if position <= start or len(left) == 1:
+            continue
+        lead, done = spelt[begin:start], spelt[start:begin]
+        alternatives = {entry["token"]: entry["logprob"] for entry in token.get("top_logprobs") or []}
+        if not alternatives:
+            return None
+        weights = {
+            text: math.exp(logprob) for text, logprob in (alternatives | {token["token"]: token["logprob"]}).items()
+        }
+        leads_to = {text: _continuing(left, done + text.lower().removeprefix(lead)) for text in weights}
+        total = sum(weight for text, weight in weights.items() if leads_to[text])
+        if not total or answer not in leads_to[token["token"]]:
+            return None
+        for text, weight in weights.items():
+            for name in leads_to[text] if text != token["token"] else ():
+                shares[name] += mass * weight / total / len(leads_to[text])
+        mass, left = mass * weights[token["token"]] / total, leads_to[token["token"]]
+    shares[answer] += mass
+    return shares
+
+
+def _continuing(names: list[str], written: str) -> list[str]:
+    written, closed, _ = written.lstrip().partition('"')
+    return [
+        name for name in names if written and (name.lower() == written if closed else name.lower().startswith(written))
+    ]

@@ -1,0 +1,1 @@
+"""Trained Decisions: fitting them, and running them."""

@@ -1,0 +1,170 @@
+"""Fine-tunes an encoder unit, in full or its top layers."""
+
+import math
+import random
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from gatelab.backends.local.decisions import memory
+from gatelab.backends.local.decisions.encoder import EncoderUnit
+from gatelab.backends.local.decisions.layers import FrozenBase, train_only_top
+from gatelab.backends.local.decisions.manifest import Link
+from gatelab.backends.local.decisions.unit import Progress
+from gatelab.backends.local.encoding import Encoded
+from gatelab.backends.local.loading import DEVICE
+from gatelab.backends.machine.cards import best_dtype
+from gatelab.backends.machine.weights import Weights
+from gatelab.store.lab.schema import EncoderSettings
+from gatelab.store.records import Option
+
+_EPOCHS = 3
+_LEAST_STEPS = 100
+_MOST_EPOCHS = 20
+# Wider encoders need a lower rate: this gives 1e-4 at a width of 384, and 4e-5 at 1,024.
+_RATE_TIMES_WIDTH = 0.04
+# Layers that have to do all the adapting must move further.
+_TOP_LAYERS_FACTOR = 4
+_HEAD_RATE = 2e-3
+_WARM_UP = 0.1
+_BATCHES_SORTED_TOGETHER = 8
+
+
+def _precision() -> AbstractContextManager[object]:
+    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=best_dtype() == "bfloat16")
+
+
+def fit_encoder(
+    base: Weights,
+    settings: EncoderSettings,
+    texts: list[str],
+    labels: list[int],
+    branches: list[Option],
+    folder: Path,
+    link: Link,
+    progress: Progress,
+) -> list[int]:
+    """Train and save a unit, note its memory on the link, and return its answer to each text."""
+    torch.manual_seed(settings.seed)
+    baseline, limit = memory.in_use(), settings.memory or memory.card_size()
+    memory.cap_allocator(limit, baseline)
+    try:
+        training = _Training(EncoderUnit(base, len(branches), settings.reads_options, settings.max_length), settings)
+        rows = training.encode(texts, branches)
+        footprint = memory.measure_footprint(training.unit, rows, settings.batch_size, baseline, _precision)
+        top_layers = min(settings.top_layers, footprint.layers) if settings.top_layers else footprint.most_layers(limit)
+        link.layers_trained, link.memory_estimate = top_layers, footprint.peak(top_layers)
+        link.rows_cut = sum(row.cut for row in rows)
+        extent = f"the top {top_layers} of {footprint.layers} layers" if top_layers else "the whole encoder"
+        finding = f"Training {extent} needs about {memory.gigabytes(link.memory_estimate)}"
+        if link.memory_estimate > limit:
+            raise memory.over_limit(limit, finding)
+        print(f"{finding} on {DEVICE}. {link.rows_cut} rows are cut to {training.unit.encoder.max_length} tokens.")
+
+        def step_taken(done: int, total: int, note: str) -> None:
+            link.memory_peak = memory.peak_so_far(baseline)
+            if link.memory_peak > limit:
+                raise memory.over_limit(limit, f"Training took {memory.gigabytes(link.memory_peak)}")
+            progress(done, total, note)
+
+        train_only_top(training.unit.encoder.model, top_layers)
+        frozen = bool(top_layers and top_layers < footprint.layers)
+        predicted = training.run(texts, labels, branches, rows, top_layers if frozen else None, step_taken)
+    except torch.OutOfMemoryError:
+        raise memory.over_limit(limit, "Training ran out of GPU memory") from None
+    print(f"Peak memory: {memory.gigabytes(link.memory_peak or 0)}.")
+    training.unit.save(folder)
+    return predicted
+
+
+class _Training:
+    def __init__(self, unit: EncoderUnit, settings: EncoderSettings) -> None:
+        self.unit = unit
+        self._settings = settings
+        self._random = random.Random(settings.seed)
+        self._frozen: FrozenBase | None = None
+        unit.encoder.model.to(DEVICE)
+        # From zero, the head does not scramble the encoder with its first gradients.
+        nn.init.zeros_(unit.head.weight)
+        nn.init.zeros_(unit.head.bias)
+
+    def encode(self, texts: list[str], branches: list[Option]) -> list[Encoded]:
+        """Show each row the options in an order of its own, if the unit reads them."""
+        return self.unit.encode(
+            texts, branches, [self._random.sample(range(len(branches)), len(branches)) for _ in texts]
+        )
+
+    def run(
+        self,
+        texts: list[str],
+        labels: list[int],
+        branches: list[Option],
+        rows: list[Encoded],
+        top_layers: int | None,
+        progress: Progress,
+    ) -> list[int]:
+        model = self.unit.encoder.model
+        steps_per_epoch = math.ceil(len(rows) / self._settings.batch_size)
+        epochs = self._settings.epochs or min(max(_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+        total = epochs * steps_per_epoch
+        with ExitStack() as stack:
+            if top_layers:
+                progress(0, total, "running the frozen layers")
+                self._frozen = FrozenBase(self.unit.encoder, top_layers)
+                with _precision():
+                    self._frozen.run_once(rows)
+                stack.enter_context(self._frozen.replaying())
+            optimizer, schedule = self._optimizer(total)
+            model.train()
+            for epoch in range(epochs):
+                if epoch and self.unit.reads_options and not top_layers:
+                    rows = self.encode(texts, branches)
+                losses = []
+                for step, batch in enumerate(self._batches(rows), epoch * steps_per_epoch + 1):
+                    wanted = torch.tensor([labels[index] for index in batch], device=DEVICE)
+                    loss = nn.functional.cross_entropy(self._logits(rows, batch), wanted)
+                    loss.backward()
+                    nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], 1.0)
+                    optimizer.step()
+                    optimizer.zero_grad()
+                    schedule.step()
+                    losses.append(loss.item())
+                    progress(step, total, f"epoch {epoch + 1} of {epochs}")
+                print(f"Epoch {epoch + 1}: loss {sum(losses) / len(losses):.4f}", flush=True)
+            model.eval()
+            predicted: dict[int, int] = {}
+            with torch.no_grad():
+                for batch in self._batches(rows):
+                    predicted.update(zip(batch, self._logits(rows, batch).argmax(-1).tolist(), strict=True))
+        return [predicted[index] for index in range(len(rows))]
+
+    def _logits(self, rows: list[Encoded], batch: list[int]) -> torch.Tensor:
+        if self._frozen:
+            self._frozen.batch = batch
+        with _precision():
+            return self.unit.logits([rows[index] for index in batch])
+
+    def _optimizer(self, total: int) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LambdaLR]:
+        trained = [parameter for parameter in self.unit.encoder.model.parameters() if parameter.requires_grad]
+        rate = _RATE_TIMES_WIDTH / self.unit.head.in_features * (_TOP_LAYERS_FACTOR if self._frozen else 1)
+        groups = [
+            {"params": trained, "lr": self._settings.learning_rate or rate},
+            {"params": list(self.unit.head.parameters()), "lr": _HEAD_RATE},
+        ]
+        optimizer = torch.optim.AdamW(groups, fused=True)
+        warm = math.ceil(_WARM_UP * total)
+        return optimizer, torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: min((step + 1) / warm, (total - step) / max(total - warm, 1))
+        )
+
+    def _batches(self, rows: list[Encoded]) -> list[list[int]]:
+        """Shuffle, keeping rows of similar length together so that little is padding."""
+        size = self._settings.batch_size
+        order = self._random.sample(range(len(rows)), len(rows))
+        batches = []
+        for start in range(0, len(order), size * _BATCHES_SORTED_TOGETHER):
+            pool = sorted(order[start : start + size * _BATCHES_SORTED_TOGETHER], key=lambda i: len(rows[i].tokens))
+            batches += [pool[offset : offset + size] for offset in range(0, len(pool), size)]
+        return self._random.sample(batches, len(batches))

@@ -1,0 +1,120 @@
+"""The `transformers` backend: a causal or encoder-decoder language model in this process."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
+
+from gatelab.backends.local import scoring
+from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load, padded
+from gatelab.backends.local.prompting import Prompter
+from gatelab.backends.machine.weights import Weights
+from gatelab.backends.protocol import Backend, Decoding, Request, Sink, TimedSink
+from gatelab.backends.replies import written_reply
+from gatelab.store.errors import LabError
+from gatelab.store.records import Reply
+
+_TOKENISED_AT_ONCE = 2048
+_BATCH_ROWS = 64 if ON_GPU else 16
+_BATCH_TOKENS = 32_768
+# For models that state no limit, such as T5, whose memory grows with the square of the prompt.
+_DEFAULT_CONTEXT = 4096
+_TOO_LONG = Reply(cause="the prompt is too long for the model")
+
+
+class TransformersBackend(Backend):
+    def __init__(self, weights: Weights, dtype: str) -> None:
+        config = load(AutoConfig, weights)
+        self._encoder_decoder = bool(config.is_encoder_decoder)
+        loader = AutoModelForSeq2SeqLM if self._encoder_decoder else AutoModelForCausalLM
+        self.model, report = load(
+            loader, weights, dtype=getattr(torch, dtype), device_map=DEVICE, output_loading_info=True
+        )
+        if report["missing_keys"]:  # transformers would fill them at random
+            raise LabError(
+                f"{weights.location} lacks weights that a language model needs, such as {min(report['missing_keys'])}. "
+                "Name a chat or text-generation model."
+            )
+        self.tokenizer = load(AutoTokenizer, weights)
+        self.prompter = Prompter(self.tokenizer, self._encoder_decoder)
+        self._context = getattr(config.get_text_config(), "max_position_embeddings", None) or _DEFAULT_CONTEXT
+        # Only the checkpoint's special tokens carry over. Its sampling habits would differ between candidates.
+        shipped = self.model.generation_config
+        ends = shipped.eos_token_id if isinstance(shipped.eos_token_id, list) else [shipped.eos_token_id]
+        self._ends = sorted({*ends, self.tokenizer.eos_token_id} - {None})
+        self._pad = self._ends[0] if self.tokenizer.pad_token_id is None else self.tokenizer.pad_token_id
+        self.model.generation_config = GenerationConfig(
+            bos_token_id=shipped.bos_token_id,
+            eos_token_id=self._ends,
+            pad_token_id=self._pad,
+            decoder_start_token_id=shipped.decoder_start_token_id,
+        )
+        print(f"Loaded {weights.location} on {DEVICE} in {dtype}.", flush=True)
+
+    def _tokenised(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, str, list[int]]]]:
+        order = sorted(range(len(requests)), key=lambda i: (requests[i].frame.system, requests[i].text))
+        for start in range(0, len(order), _TOKENISED_AT_ONCE):
+            indices = order[start : start + _TOKENISED_AT_ONCE]
+            rendered = [self.prompter.render(requests[index]) for index in indices]
+            yield list(zip(indices, rendered, self.prompter.tokenize(rendered), strict=True))
+
+    @torch.inference_mode()
+    def choose(self, requests: Sequence[Request], sink: Sink) -> None:
+        timed = TimedSink(sink)
+        for chunk in self._tokenised(requests):
+            prompts = []
+            for index, rendered, whole in chunk:
+                tokens, paths = self.prompter.with_options(rendered, whole, requests[index].frame.names)
+                if len(tokens) + paths.depth > self._context:
+                    sink(index, _TOO_LONG)
+                elif not paths.distinct:
+                    sink(index, Reply(cause="two options are the same to the model's tokenizer"))
+                else:
+                    prompts.append(scoring.Prompt(index, tokens, paths))
+            for scored in self._score(prompts):
+                timed([(p.request, Reply.likeliest(shares, tokens_in=len(p.tokens))) for p, shares in scored])
+
+    def _score(self, prompts: list[scoring.Prompt]) -> Iterator[scoring.Scored]:
+        if self._encoder_decoder:
+            yield from scoring.score_encoder_decoder(self.model, prompts)
+            return
+        limit = scoring.tree_limit(self.model)
+        if fitting := [prompt for prompt in prompts if len(prompt.tokens) + prompt.paths.depth <= limit]:
+            yield from scoring.score_as_tree(self.model, fitting)
+        yield from scoring.score_plainly(self.model, [p for p in prompts if len(p.tokens) + p.paths.depth > limit])
+
+    @torch.inference_mode()
+    def generate(self, requests: Sequence[Request], sink: Sink) -> None:
+        timed = TimedSink(sink)
+        for chunk in self._tokenised(requests):
+            groups: dict[Decoding, list[tuple[int, list[int]]]] = {}
+            for index, _, tokens in chunk:
+                decoding = requests[index].frame.decoding
+                room = self._context - len(tokens)
+                if room <= 0:
+                    sink(index, _TOO_LONG)
+                else:
+                    limit = decoding.max_tokens if self._encoder_decoder else min(decoding.max_tokens, room)
+                    groups.setdefault(replace(decoding, max_tokens=limit), []).append((index, tokens))
+            for decoding, group in groups.items():
+                lengths = [len(tokens) + decoding.max_tokens for _, tokens in group]
+                for batch in batches_by_length(lengths, _BATCH_TOKENS, _BATCH_ROWS):
+                    replies = self._generate_batch([group[member][1] for member in batch], decoding)
+                    timed([(group[member][0], reply) for member, reply in zip(batch, replies, strict=True)])
+
+    def _generate_batch(self, prompts: list[list[int]], decoding: Decoding) -> list[Reply]:
+        inputs = padded(prompts, self._pad, "right" if self._encoder_decoder else "left")
+        sampling: dict[str, Any] = {"do_sample": False}
+        if decoding.temperature > 0:
+            torch.manual_seed(decoding.seed)
+            sampling = {"do_sample": True, "temperature": decoding.temperature, "top_p": decoding.top_p, "top_k": 0}
+        output = self.model.generate(**inputs, max_new_tokens=decoding.max_tokens, **sampling)
+        replies = []
+        written = output[:, 1 if self._encoder_decoder else inputs["input_ids"].shape[1] :].tolist()
+        for prompt, tokens in zip(prompts, written, strict=True):
+            end = next((position for position, token in enumerate(tokens) if token in self._ends), None)
+            reply = written_reply(self.tokenizer.decode(tokens[:end], skip_special_tokens=True), cut_off=end is None)
+            replies.append(replace(reply, tokens_in=len(prompt), tokens_out=len(tokens[:end])))
+        return replies

@@ -1,0 +1,46 @@
+"""What the local models share: the device, loading, and batches of similar length."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from gatelab.backends.machine.weights import Weights
+from gatelab.store.errors import LabError
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+ON_GPU = DEVICE.type == "cuda"
+
+
+def load(loader: Any, weights: Weights, **options: Any) -> Any:
+    """Call a transformers Auto class. Code that ships with a model is never run."""
+    try:
+        return loader.from_pretrained(weights.location, revision=weights.revision, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise LabError(
+            f"Cannot load {weights.location}: {str(error).strip().splitlines()[0]} "
+            "Check that it is a whole transformers checkpoint of the right kind."
+        ) from error
+
+
+def batches_by_length(lengths: Sequence[int], tokens: int, rows: int) -> Iterator[list[int]]:
+    """Yield indices, longest first so that a lack of memory shows at once."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    start = 0
+    while start < len(order):
+        size = max(1, min(rows, tokens // max(lengths[order[start]], 1)))
+        yield order[start : start + size]
+        start += size
+
+
+def padded(sequences: Sequence[Sequence[int]], pad: int | None, side: str = "right") -> dict[str, Tensor]:
+    def stack(rows: list[Tensor], value: int) -> Tensor:
+        return torch.nn.utils.rnn.pad_sequence(rows, True, value, side).to(DEVICE)
+
+    rows = [torch.tensor(sequence, dtype=torch.long) for sequence in sequences]
+    return {"input_ids": stack(rows, pad or 0), "attention_mask": stack([torch.ones_like(row) for row in rows], 0)}

@@ -1,0 +1,55 @@
+"""A request as the tokens that one model expects."""
+
+import re
+from itertools import takewhile
+from typing import Any
+
+from gatelab.backends.local.option_paths import OptionPaths
+from gatelab.backends.protocol import Request
+
+_TAIL = 64
+
+
+class Prompter:
+    def __init__(self, tokenizer: Any, encoder_decoder: bool) -> None:
+        self._tokenizer = tokenizer
+        self._encoder_decoder = encoder_decoder
+        self._chat = bool(tokenizer.chat_template) and not encoder_decoder
+        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self._paths: dict[tuple[tuple[str, ...], str], tuple[int, OptionPaths]] = {}
+
+    def render(self, request: Request) -> str:
+        messages = [message | {"content": self._defused(message["content"])} for message in request.messages()]
+        if self._chat:
+            # A choice is read off the first tokens, so the model must not start by thinking.
+            switches = {"enable_thinking": False} if request.frame.options else {}
+            template = self._tokenizer.apply_chat_template
+            return str(template(messages, tokenize=False, add_generation_prompt=True, **switches))
+        endings = {"system": "\n\n", "user": "\nAnswer: ", "assistant": "\n\n"}
+        return "".join(message["content"] + endings[message["role"]] for message in messages).rstrip(" ")
+
+    def _defused(self, text: str) -> str:
+        """Keep a row that spells a control token from being read as one."""
+        return self._special.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
+    def tokenize(self, rendered: list[str]) -> list[list[int]]:
+        # A chat template writes its own start token.
+        return list(self._tokenizer(rendered, add_special_tokens=not self._chat, verbose=False)["input_ids"])
+
+    def with_options(self, rendered: str, tokens: list[int], names: tuple[str, ...]) -> tuple[list[int], OptionPaths]:
+        """Return the prompt's tokens up to where the options part from it, and the options' paths."""
+        key = (names, rendered[-_TAIL:])
+        if key not in self._paths:
+            if self._encoder_decoder:
+                trimmed, spellings = 0, self._tokenizer(text_target=list(names))["input_ids"]
+            else:
+                # Tokenised together with the prompt, since a token may lie across the join.
+                whole = self.tokenize([rendered + ("" if self._chat else " ") + name for name in names])
+                shared = sum(1 for _ in takewhile(lambda at: len(set(at)) == 1, zip(tokens, *whole, strict=False)))
+                # The end mark tells an option from a longer one that starts with it.
+                end = self._tokenizer.eos_token_id if self._chat else self.tokenize(["a\n"])[0][-1]
+                trimmed, spellings = len(tokens) - shared, [[*option[shared:], end] for option in whole]
+            self._paths[key] = trimmed, OptionPaths(dict(zip(names, spellings, strict=True)))
+        trimmed, paths = self._paths[key]
+        return tokens[: len(tokens) - trimmed], paths

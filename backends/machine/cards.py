@@ -1,0 +1,77 @@
+"""The cards that local models run on. Asked without torch, which takes seconds to import."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+CPU = "cpu"
+_CPU_BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+
+
+@dataclass(frozen=True)
+class Card:
+    id: str
+    """A GPU's UUID, which CUDA_VISIBLE_DEVICES accepts; or "cpu"."""
+    name: str
+    bf16: bool
+
+
+@cache
+def usable_cards() -> list[Card]:
+    """Return the GPUs that this environment may use, or else the CPU."""
+    gpus = _gpus() if _torch_has_cuda() else []
+    return visible(gpus, os.environ.get("CUDA_VISIBLE_DEVICES")) or [_cpu()]
+
+
+def best_dtype() -> str:
+    # Emulated bf16 is many times slower than fp32.
+    return "bfloat16" if all(card.bf16 for card in usable_cards()) else "float32"
+
+
+def visible(gpus: list[Card], setting: str | None) -> list[Card]:
+    if setting is None:
+        return gpus
+    chosen = []
+    for entry in map(str.strip, setting.split(",")):
+        if entry.startswith("MIG-") and gpus:
+            matches = [Card(entry, f"part of {gpus[0].name}", bf16=True)]
+        else:
+            matches = [gpu for index, gpu in enumerate(gpus) if entry in (str(index), gpu.id[: max(len(entry), 5)])]
+        if not matches:  # CUDA also stops at the first entry that it does not know
+            break
+        chosen.append(matches[0])
+    return chosen
+
+
+def _torch_has_cuda() -> bool:
+    spec = find_spec("torch")
+    return bool(spec and spec.origin and (Path(spec.origin).parent / "lib/libtorch_cuda.so").exists())
+
+
+def _gpus() -> list[Card]:
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        return [
+            Card(
+                pynvml.nvmlDeviceGetUUID(handle),
+                pynvml.nvmlDeviceGetName(handle),
+                bf16=pynvml.nvmlDeviceGetCudaComputeCapability(handle)[0] >= 8,
+            )
+            for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        ]
+    return []
+
+
+def _cpu() -> Card:
+    facts = {}
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines():
+            key, _, value = line.partition(":")
+            facts[key.strip()] = value.strip()
+    flags = set(facts.get("flags", facts.get("Features", "")).split())
+    return Card(CPU, f"{facts.get('model name', 'CPU')}, {os.cpu_count()} cores", bf16=bool(flags & _CPU_BF16_FLAGS))

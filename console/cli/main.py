@@ -1,0 +1,51 @@
+"""The `gatelab` command. Each subcommand imports what it needs when it runs, as imports are most of its time."""
+
+import sqlite3
+import sys
+import traceback
+from pathlib import Path
+
+import click
+
+from gatelab.console.cli import governing, queue, starting, using, work
+from gatelab.console.cli.common import open_lab, say
+from gatelab.store.errors import LabError, WorkError
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-C", "--lab", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".", help="The lab folder."
+)
+@click.version_option(package_name="gatelab")
+@click.pass_context
+def cli(context: click.Context, lab: Path) -> None:
+    """Should this candidate replace what is in service? With no command, opens the console."""
+    context.obj = lab
+    if context.invoked_subcommand is None:
+        workspace = open_lab()
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            raise LabError("The console needs a terminal. `gatelab --help` lists the commands for scripts.")
+        from gatelab.console.tui.app import Console
+
+        Console(workspace).run()
+
+
+for _module in (starting, work, using, governing, queue):
+    for _command in vars(_module).values():
+        if isinstance(_command, click.Command):
+            cli.add_command(_command)
+
+
+def main() -> None:
+    try:
+        cli()
+    except LabError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_status)
+    except (OSError, sqlite3.Error) as error:
+        say(f"Error: {error}. Check the lab folder's permissions and the free space on its disk.")
+        sys.exit(LabError.exit_status)
+    except Exception:
+        # Python would exit with 1, which from `gatelab gate` means that every candidate failed.
+        traceback.print_exc()
+        sys.exit(WorkError.exit_status)

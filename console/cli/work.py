@@ -1,0 +1,129 @@
+"""Commands that bring work up to date."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gatelab.console.cli.common import emit, emit_json, following, json_option, open_lab, report, say
+from gatelab.console.exports.document import Document, counted
+
+if TYPE_CHECKING:
+    from gatelab.jobs.api.reports import RunReport
+
+_SECTIONS = {"labels": "ledger", "train": "training", "gates": "gate"}
+
+
+def _queueing(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--priority", default=0, help="Higher goes first."),
+        click.option("--fresh", is_flag=True, help="Ask endpoints again, though their answers are stored."),
+        click.option("--detach", is_flag=True, help="Return once the jobs are queued."),
+        json_option,
+    ):
+        command = option(command)
+    return command
+
+
+def run_and_report(
+    names: Sequence[str], as_json: bool, detach: bool = False, fresh: bool = False, priority: int = 0, section: str = ""
+) -> "RunReport | None":
+    """With a section, the one name must be in it, and its report stands alone."""
+    from gatelab.jobs.api import reports, running
+    from gatelab.store.lab.references import require_name
+
+    workspace = open_lab()
+    if section:
+        require_name(names[0], _SECTIONS[section], getattr(workspace.lab, section))
+    submitted = running.submit(workspace, names, fresh, priority)
+    job_ids = [job.id for job in running.jobs_of(workspace, submitted)]
+    if not job_ids:
+        say("Nothing is stale, so no job is needed.")
+    if detach:
+        if job_ids:
+            say(f"Queued {counted(len(job_ids), 'job')}. `gatelab wait` follows the queue.")
+        if as_json:
+            emit_json({"jobs": job_ids})
+        return None
+    with following() as watch:
+        found = reports.run_report(workspace, running.finish(workspace, submitted, watch))
+    report(getattr(found, section)[names[0]] if section else found, as_json, lambda: _document(found))
+    return found
+
+
+def _document(found: "RunReport") -> Document:
+    from gatelab.console.exports.reports import ledger_document, training_document
+    from gatelab.console.exports.scorecard import scorecard_document
+
+    parts = [ledger_document(ledger, brief=bool(found.gates)) for ledger in found.labels.values()]
+    parts += [*map(training_document, found.train.values()), *map(scorecard_document, found.gates.values())]
+    return [block for part in parts for block in part]
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@_queueing
+def run(names: tuple[str, ...], **options: Any) -> None:
+    """Bring these names, or everything, up to date."""
+    run_and_report(names, **options)
+
+
+@click.command()
+@click.argument("name")
+@_queueing
+def label(name: str, **options: Any) -> None:
+    """Label a ledger's rows, blind, and admit those agreed."""
+    run_and_report([name], section="labels", **options)
+
+
+@click.command()
+@click.argument("name")
+@_queueing
+def train(name: str, **options: Any) -> None:
+    """Train a Decision, after whatever it needs."""
+    run_and_report([name], section="train", **options)
+
+
+@click.command()
+@click.argument("name")
+@_queueing
+def gate(name: str, **options: Any) -> None:
+    """Lock and run a gate.
+
+    Exits 0 if a candidate passed, 1 if all failed, and 3 otherwise.
+    """
+    if found := run_and_report([name], section="gates", **options):
+        sys.exit(found.gates[name].exit_status)
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@json_option
+def check(names: tuple[str, ...], as_json: bool) -> None:
+    """Validate; show what is stale, its cost, and what can be settled."""
+    from gatelab.console.exports.reports import check_document
+    from gatelab.jobs.api import checking
+
+    found = checking.check(open_lab(), names)
+    report(found, as_json, lambda: check_document(found))
+
+
+@click.command()
+@click.argument("name", metavar="GATE")
+@click.option("--format", "form", type=click.Choice(["text", "md", "json", "junit"]), default="text")
+@json_option
+def scorecard(name: str, form: str, as_json: bool) -> None:
+    """Show or export the scorecard of a gate's last run."""
+    from gatelab.console.exports.junit import to_junit
+    from gatelab.console.exports.markdown import to_markdown
+    from gatelab.console.exports.scorecard import scorecard_document
+    from gatelab.jobs.api.reports import latest_scorecard
+
+    card = latest_scorecard(open_lab(), name)
+    if as_json or form == "json":
+        emit_json(card)
+    elif form == "text":
+        emit(scorecard_document(card))
+    else:
+        click.echo(to_junit(card) if form == "junit" else to_markdown(scorecard_document(card, True)), nl=False)

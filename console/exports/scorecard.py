@@ -1,0 +1,216 @@
+"""A scorecard as a lab report: the verdict in plain words first, then the evidence."""
+
+from collections.abc import Iterable
+
+from gatelab.console.exports.document import (
+    Bullets,
+    Document,
+    Heading,
+    Paragraph,
+    Table,
+    counted,
+    duration,
+    number,
+    percent,
+)
+from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard
+from gatelab.store.lab.criteria import MetricName
+
+_ALWAYS_SHOWN = {"choice": ("accuracy",), "keyed": ("match",)}
+_SHOWN_WHERE_THEY_APPLY = ("accuracy_withheld", "coverage_withheld", "handed_on")
+_SHOWN_FOR_ORDERS = ("accuracy_mean", "order_range", "first_option")
+
+
+def scorecard_document(card: Scorecard, with_provenance: bool = False) -> Document:
+    document: Document = [Heading(f"Gate {card.gate}{' (provisional)' if card.provisional else ''}", 1)]
+    document += [Paragraph(verdict_in_words(card)), _standings(card)]
+    if notes := [f"{name}: {reason}." for name, entry in card.candidates.items() for reason in _reasons(entry)]:
+        document.append(Bullets(notes))
+    for suite in card.suites:
+        document += _suite(card, suite)
+    document += [Heading("Criteria"), _criteria(card), *_comparisons(card)]
+    if card.limitations:
+        document += [Heading("Limitations"), Bullets(card.limitations)]
+    document += _history(card)
+    if with_provenance:
+        document += [Heading("Cost"), Paragraph(_cost(card)), Heading("Provenance"), Bullets(_provenance(card))]
+    return document
+
+
+def _joined(names: Iterable[str]) -> str:
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def verdict_in_words(card: Scorecard) -> str:
+    if card.provisional:
+        return "Answers are still missing, so nothing here is final. The figures cover the rows answered so far."
+    phrases = {"pass": "passed", "fail": "failed", "undecided": "could not be decided"}
+    outcomes = {
+        phrase: [name for name, entry in card.challengers.items() if entry.verdict == verdict]
+        for verdict, phrase in phrases.items()
+    }
+    first = "; ".join(f"{_joined(names)} {phrase}" for phrase, names in outcomes.items() if names)
+    ready = [name for name, entry in card.challengers.items() if entry.promotable]
+    stays = f"{card.in_service} stays in service" if card.in_service else "nothing is in service"
+    if ready:
+        replacing = f"replace {card.in_service}" if card.in_service else "go into service"
+        command = f"gatelab promote {card.gate} {ready[0] if len(ready) == 1 else 'NAME'}"
+        return f"In this gate, {first}. The evidence lets {' or '.join(ready)} {replacing}: run {command}."
+    if passed := [name for name in outcomes["passed"] if name != card.in_service]:
+        return f"In this gate, {first}. Yet {stays}; as for {passed[0]}, {card.candidates[passed[0]].grounds}."
+    return f"In this gate, {first}. So {stays}."
+
+
+def _reasons(entry: CandidateCard) -> list[str]:
+    undecided = [f"{f.rule} is undecided, as {f.reason}" for f in entry.criteria if f.reason and not entry.pending]
+    return entry.reasons + undecided
+
+
+def _standings(card: Scorecard) -> Table:
+    def row(name: str, entry: CandidateCard) -> list[str]:
+        roles = [
+            role for role, holder in (("control", card.control), ("in service", card.in_service)) if holder == name
+        ]
+        met = sum(finding.verdict == "pass" for finding in entry.criteria)
+        verdict = f"pending, {entry.pending} rows" if entry.pending else entry.verdict
+        judged = [verdict, f"{met} of {len(entry.criteria)}"] if entry.criteria else ["-", "-"]
+        return [name, entry.kind, *judged, ", ".join(roles) or ("may be promoted" if entry.promotable else "")]
+
+    return Table(
+        ["Candidate", "Kind", "Verdict", "Criteria met", "Standing"], [row(*item) for item in card.candidates.items()]
+    )
+
+
+def figure_text(metric: str, figure: Figure | None) -> str:
+    if figure is None or figure.value is None:
+        return "-"
+    if not MetricName.parse(metric).is_share:
+        return f"{number(figure.value)} ({number(figure.low)} to {number(figure.high)})"
+    if figure.low == figure.high:
+        return percent(figure.value)
+    return f"{percent(figure.value)} ({percent(figure.low)[:-1]} to {percent(figure.high)[:-1]})"
+
+
+def _suite(card: Scorecard, suite: str) -> Document:
+    facts = card.suites[suite]
+    entries = card.candidates.values()
+
+    def any_figure(name: str) -> list[Figure]:
+        return [entry.metrics[f"{suite}.{name}"] for entry in entries if f"{suite}.{name}" in entry.metrics]
+
+    names = [*_ALWAYS_SHOWN[facts.kind]]
+    named = [card.primary or "", *(finding.metric for entry in entries for finding in entry.criteria)]
+    names += [metric.removeprefix(f"{suite}.") for metric in named if metric.startswith(f"{suite}.")]
+    names += _SHOWN_FOR_ORDERS if any(figure.high for figure in any_figure("order_range")) else ()
+    names += ["coverage"] if any((figure.value or 0) < 1 for figure in any_figure("coverage") if figure.n) else []
+    names += ["looped"] if any(figure.value for figure in any_figure("looped")) else []
+    names = list(dict.fromkeys([*names, *filter(any_figure, _SHOWN_WHERE_THEY_APPLY)]))
+    rows = [
+        [candidate, *(figure_text(f"{suite}.{name}", entry.metrics.get(f"{suite}.{name}")) for name in names)]
+        for candidate, entry in card.candidates.items()
+    ]
+    if facts.kind == "keyed":
+        names.append("match/partial/miss")
+        for row, entry in zip(rows, entries, strict=True):
+            row.append(_counts(entry, suite))
+    size = counted(facts.rows, "row") + (f" in {counted(facts.groups, 'group')}" if facts.groups else "")
+    size += f", {counted(facts.orders, 'order')}" if facts.orders else ""
+    return [
+        Heading(f"Suite {suite}: {size}{', in-sample' if facts.in_sample else ''} (95% intervals)"),
+        Table(["Candidate", *names], rows),
+    ]
+
+
+def _counts(entry: CandidateCard, suite: str) -> str:
+    figures = [entry.metrics[f"{suite}.{grade}"] for grade in ("match", "partial", "miss")]
+    return "/".join(str(round((figure.value or 0) * figure.n)) for figure in figures)
+
+
+def _criteria(card: Scorecard) -> Table:
+    def cell(finding: Finding | None) -> str:
+        if not finding or finding.settled or finding.value is None:
+            return finding.verdict if finding else "-"
+        if finding.groups_to_settle:
+            return f"{finding.verdict}, ~{finding.groups_to_settle:,} groups settle it"
+        needed = f"~{finding.rows_to_settle:,} rows settle it" if finding.rows_to_settle else "not settled"
+        return f"{finding.verdict}, {needed}"
+
+    findings = {name: {finding.rule: finding for finding in entry.criteria} for name, entry in card.candidates.items()}
+    rules = next(findings[name] for name in card.challengers)
+    return Table(
+        ["Criterion", *findings], [[rule, *(cell(own.get(rule)) for own in findings.values())] for rule in rules]
+    )
+
+
+def _comparisons(card: Scorecard) -> Document:
+    def row(name: str, metric: str, found: Comparison) -> list[str]:
+        ends = (found.delta, found.low, found.high)
+        delta, low, high = (f"{end * 100:+.1f}" if MetricName.parse(metric).is_share else number(end) for end in ends)
+        moved = "-" if found.gained is None else f"{found.gained}/{found.lost}"
+        tests = number(found.p) if found.p_holm is None else f"{number(found.p)} ({number(found.p_holm)})"
+        return [name, metric, f"{delta} ({low} to {high})", moved, tests]
+
+    headlines = [
+        f"{suite}.{_ALWAYS_SHOWN[facts.kind][0]}" for suite, facts in card.suites.items() if not facts.in_sample
+    ]
+    relative = [f.metric for entry in card.candidates.values() for f in entry.criteria if f.against_control]
+    tables = {
+        f"Against the control, {card.control}": [
+            row(name, metric, entry.versus_control[metric])
+            for metric in dict.fromkeys([card.primary or "", *relative, *headlines])
+            for name, entry in card.challengers.items()
+            if metric in entry.versus_control
+        ],
+        f"Against what is in service, {card.in_service}": [
+            row(name, card.primary or "", entry.versus_service)
+            for name, entry in card.challengers.items()
+            if entry.versus_service and any(not promotion.rolled_back for promotion in card.promotions)
+        ],
+    }
+    headers = ["Candidate", "Metric", "Difference, points", "Won/lost", "p (Holm)"]
+    return [block for title, rows in tables.items() if rows for block in (Heading(title), Table(headers, rows, 2))]
+
+
+def _history(card: Scorecard) -> Document:
+    amendments = [
+        f"{amendment.at[:10]}: {amendment.reason} ({'; '.join(amendment.changes)}). Verdicts before: "
+        f"{', '.join(f'{name} {verdict}' for name, verdict in amendment.verdicts_before.items()) or 'none'}."
+        for amendment in card.amendments
+    ]
+    service = [
+        f"{promotion.at[:10]}: {promotion.candidate} was promoted; {promotion.grounds}."
+        + (f" Rolled back on {promotion.rolled_back[:10]}." if promotion.rolled_back else "")
+        for promotion in card.promotions
+    ]
+    if best := card.best_learned:
+        service.append(
+            f"The best learned candidate is {best.candidate} ({best.content[:8]}, {best.at[:10]}), "
+            f"with {percent(best.value)} on {best.metric}."
+        )
+    sections = {"Amendments": amendments, "History": service}
+    return [block for title, items in sections.items() if items for block in (Heading(title), Bullets(items))]
+
+
+def _cost(card: Scorecard) -> str:
+    cost = card.cost
+    wall = "" if cost.wall_seconds is None else f"The run took {duration(cost.wall_seconds)}. "
+    money = "" if cost.money is None else f", and cost {number(cost.money)} at the prices set"
+    return (
+        f"{wall}The figures rest on {counted(cost.answers, 'stored answer')}, which took {duration(cost.model_seconds)} "
+        f"of model time and {cost.tokens_in:,} tokens in and {cost.tokens_out:,} out{money}."
+    )
+
+
+def _provenance(card: Scorecard) -> list[str]:
+    def spelt(value: object) -> str:
+        return ", ".join(f"{key} {inner}" for key, inner in value.items()) if isinstance(value, dict) else str(value)
+
+    lines = []
+    for key, value in card.provenance.items():
+        title = key.replace("_", " ").capitalize()
+        if isinstance(value, dict) and key != "versions":
+            lines += [f"{title} of {name}: {spelt(inner)}" for name, inner in value.items()]
+        elif value:
+            lines.append(f"{title}: {spelt(value)}")
+    return lines

@@ -1,0 +1,1 @@
+"""Labs that `gatelab init --example` copies."""

@@ -1,0 +1,1 @@
+"""All that a command or a key press calls."""

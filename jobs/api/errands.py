@@ -1,0 +1,154 @@
+"""Work that locks nothing: a quick look at a candidate, using one, and exporting one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gatelab.jobs.api.running import Watcher, finish, submit, submit_snapshot
+from gatelab.jobs.api.workspace import Workspace
+from gatelab.jobs.plan.goals import errand_answers
+from gatelab.jobs.plan.snapshot import ERRAND, Errand, Snapshot
+from gatelab.jobs.scoring.card import Figure
+from gatelab.jobs.scoring.contest import Entrant, rows_digest
+from gatelab.jobs.scoring.scorecard import plain_card
+from gatelab.jobs.steps.export import Exporter
+from gatelab.jobs.steps.ledger import Entry
+from gatelab.store.content import fold
+from gatelab.store.data.rows import Row
+from gatelab.store.data.tables import cell_text
+from gatelab.store.db.runs import Run, record_look
+from gatelab.store.errors import LabError, listing
+from gatelab.store.files import staged_folder
+from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.references import closure, names_for, require_name
+from gatelab.store.lab.schema import Lab, OverRows, Person
+from gatelab.store.lockfile import read_lock
+
+
+@dataclass
+class Look:
+    candidate: str
+    suite: str
+    metrics: dict[str, Figure]
+    unscored: dict[str, int]
+    rows_seen: int
+
+
+@dataclass
+class Said:
+    id: str
+    input: str
+    answer: str | None
+    probabilities: dict[str, float] | None
+    unscored: str | None
+
+
+def _require_candidate(lab: Lab, name: str) -> str:
+    valid = [other for other in names_for(lab, "candidate") if not isinstance(lab.candidates.get(other), Person)]
+    return require_name(name, "candidate", valid)
+
+
+def _run_errand(workspace: Workspace, snapshot: Snapshot, errand: Errand) -> Run:
+    # Ahead of long work, since someone is waiting for it.
+    return submit_snapshot(workspace, snapshot.model_copy(update={"errand": errand}), [ERRAND], priority=1)
+
+
+def try_candidate(workspace: Workspace, candidate: str, suite: str, limit: int | None, watch: Watcher) -> Look:
+    lab = workspace.lab
+    snapshot = workspace.freeze([_require_candidate(lab, candidate), require_name(suite, "suite", lab.suites)])
+    draft = workspace.draft(snapshot)
+    texts = {fold(row.input) for row in draft.declared_rows(lab.suites[suite].data)}
+    for gate, spec in lab.gates.items():
+        for guarded in (lab.suites[name].data for name in spec.suites if not lab.suites[name].in_sample):
+            if any(fold(row.input) in texts for row in _open_rows(workspace, guarded)):
+                raise LabError(
+                    f"The suite {suite!r} holds rows that the gate {gate!r} scores, and a look would bend its verdict. "
+                    "Try drafts on a suite of dev rows that no gate scores."
+                )
+    run = finish(
+        workspace, _run_errand(workspace, snapshot, Errand(candidate=candidate, suite=suite, limit=limit)), watch
+    )
+    experiment = workspace.experiment(run)
+    entrant = Entrant(experiment, experiment.candidate(candidate), [suite], limit)
+    record_look(workspace.db, rows_digest(experiment, suite), entrant.content, candidate)
+    card = plain_card(experiment.lab, entrant, set())
+    return Look(candidate, suite, card.metrics, card.unscored, entrant.rows_seen().get(suite, 0))
+
+
+def _open_rows(workspace: Workspace, source: str) -> list[Row]:
+    name, split = split_source(source)
+    labels = workspace.lab.labels
+    rows = _open_rows(workspace, labels[name].data) if name in labels else workspace.datasets.open[name].rows
+    return [row for row in rows if split is None or row.split == fold(split)]
+
+
+def _choice_for(lab: Lab, candidate: str, named: str | None) -> str | None:
+    """Return the choice that a candidate is used for, or None if it writes its answers."""
+    if named:
+        return require_name(named, "choice", lab.choices)
+    if candidate in lab.train:
+        return lab.train[candidate].choice
+    uses: list[object] = [spec for spec in lab.labels.values() if candidate in spec.sources]
+    for gate in lab.gates.values():
+        uses += [lab.suites[suite] for suite in gate.suites if candidate in closure(lab, gate.entrants)]
+    choices = {use.choice if isinstance(use, OverRows) else None for use in uses} or set(lab.choices) or {None}
+    if len(choices) > 1:
+        known = listing(sorted(filter(None, choices)))
+        raise LabError(
+            f"{candidate!r} answers more than one kind of question. Say which with --choice ({known}) or --write."
+        )
+    return choices.pop()
+
+
+def ask(
+    workspace: Workspace, name: str, rows: list[Row], choice: str | None, write: bool, watch: Watcher
+) -> list[Said]:
+    """Ask a candidate, or by a gate's name whatever is in service there."""
+    lab, kept = workspace.lab, None
+    if name in lab.gates:
+        gate_lock = read_lock(workspace.folder).gates.get(name)
+        promoted = gate_lock and gate_lock.in_service()
+        if promoted and not (kept := workspace.kept_in_service(promoted.content)):
+            raise LabError(f"The copy of {promoted.candidate!r} that was promoted is gone. Ask a candidate by name.")
+        if not (in_service := promoted.candidate if promoted else lab.gates[name].control):
+            raise LabError(f"Nothing is in service at the gate {name!r}. Ask a candidate by name.")
+        name, lab = in_service, kept.lab if kept else lab
+    _require_candidate(lab, name)
+    choice = None if write else _choice_for(lab, name, choice)
+    errand = Errand(candidate=name, choice=choice, rows=rows)
+    snapshot = kept or workspace.freeze([name, *filter(None, [choice])])
+    answers = errand_answers(
+        workspace.experiment(finish(workspace, _run_errand(workspace, snapshot, errand), watch)), errand
+    )
+    return [Said(row.id, row.input, a.value, a.probabilities, a.cause) for row, a in zip(rows, answers, strict=True)]
+
+
+def rows_from_texts(workspace: Workspace, texts: list[str]) -> list[Row]:
+    rows = [Row(str(number), cell_text(text), place="the text that was given") for number, text in enumerate(texts, 1)]
+    if not all(row.input for row in rows):
+        raise LabError("A text is empty. Give something to ask about.")
+    if any(workspace.datasets.is_sealed(row.input) for row in rows):
+        raise LabError("That text is a sealed row, which no model may read until `gatelab unseal`.")
+    return rows
+
+
+def rows_from_table(workspace: Workspace, path: Path, columns: list[str]) -> list[Row]:
+    """Without columns, use those that the lab's own data has as input. Sealed rows are left out."""
+    declared = [spec.input for spec in workspace.lab.data.values()]
+    return workspace.datasets.read_table(path, columns, [*declared, ["input"], ["text"]])
+
+
+def ledger_entries(workspace: Workspace, name: str, watch: Watcher) -> list[Entry]:
+    return workspace.experiment(finish(workspace, submit(workspace, [name]), watch)).ledger(name).entries
+
+
+def export_candidate(
+    workspace: Workspace, name: str, folder: Path, choice: str | None, write: bool, watch: Watcher
+) -> None:
+    lab = workspace.lab
+    _require_candidate(lab, name)
+    choice = None if write else _choice_for(lab, name, choice)
+    # Asking about no rows still trains and calibrates whatever it rests on.
+    errand = Errand(candidate=name, choice=choice)
+    run = finish(workspace, _run_errand(workspace, workspace.freeze([name, *filter(None, [choice])]), errand), watch)
+    with staged_folder(folder) as staging:
+        Exporter(workspace.experiment(run), staging, choice).write(name)

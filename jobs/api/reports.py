@@ -1,0 +1,54 @@
+"""What a run found."""
+
+from dataclasses import dataclass
+
+from gatelab.jobs.api.workspace import Workspace
+from gatelab.jobs.scoring.card import Scorecard
+from gatelab.jobs.scoring.contest import contest
+from gatelab.jobs.scoring.scorecard import scorecard
+from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
+from gatelab.jobs.steps.training import TrainingReport
+from gatelab.store.db.answers import last_answer_id
+from gatelab.store.db.runs import Run, latest_run
+from gatelab.store.errors import LabError
+from gatelab.store.lab.references import require_name
+from gatelab.store.lockfile import read_lock
+
+
+@dataclass
+class RunReport:
+    labels: dict[str, LedgerReport]
+    train: dict[str, TrainingReport]
+    gates: dict[str, Scorecard]
+
+
+def run_report(workspace: Workspace, run: Run) -> RunReport:
+    experiment, lock = workspace.experiment(run), read_lock(workspace.folder)
+    lab = experiment.lab
+    return RunReport(
+        {name: ledger_report(experiment.ledger(name)) for name in run.goals if name in lab.labels},
+        {name: experiment.training(name).report() for name in run.goals if name in lab.train},
+        {name: scorecard(contest(experiment, name), lock, run) for name in run.goals if name in lab.gates},
+    )
+
+
+def latest_scorecard(workspace: Workspace, gate: str) -> Scorecard:
+    """Of the gate's last run, as it was frozen. It is provisional while that run is unfinished."""
+    workspace.close_finished_runs()
+    lock = read_lock(workspace.folder)
+    run = latest_run(workspace.db, gate)
+    if not run or gate not in workspace.experiment(run).lab.gates:
+        require_name(gate, "gate", workspace.lab.gates)
+        raise LabError(f"The gate {gate!r} has not run here yet. Run it with `gatelab gate {gate}`.")
+    return scorecard(contest(workspace.experiment(run), gate), lock, run)
+
+
+def gates_with_runs(workspace: Workspace) -> list[str]:
+    return [gate for gate in read_lock(workspace.folder).gates if latest_run(workspace.db, gate)]
+
+
+def change_mark(workspace: Workspace) -> object:
+    """Return a value that differs whenever a scorecard may."""
+    counts = workspace.db.execute("select (select max(id) from runs), (select max(finished) from jobs)").fetchone()
+    lock_file = workspace.folder.lock_file
+    return last_answer_id(workspace.db), counts, lock_file.exists() and lock_file.stat().st_mtime_ns

@@ -1,0 +1,124 @@
+"""Submitting work, and following it."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from gatelab.backends.machine.cards import usable_cards
+from gatelab.jobs.api.workspace import Workspace
+from gatelab.jobs.plan.goals import pursue
+from gatelab.jobs.plan.schedule import PlannedJob, plan_jobs
+from gatelab.jobs.plan.snapshot import ERRAND, Snapshot
+from gatelab.jobs.queue import client
+from gatelab.jobs.scoring.contest import contest
+from gatelab.jobs.scoring.locks import lock_gate, record_data, record_tries
+from gatelab.store.db.jobs import ACTIVE, Job, NewJob, jobs_by_id, select_jobs, update_job
+from gatelab.store.db.runs import Run, add_run, get_run, run_under_way
+from gatelab.store.errors import LabError, WorkError
+from gatelab.store.lab.references import require_name
+from gatelab.store.lab.schema import Lab
+from gatelab.store.lockfile import editing_lock
+
+Watcher = Callable[[list[Job]], None]
+_POLL = 0.03
+_RESUME_EVERY = 1.0
+
+
+def goals_for(lab: Lab, names: Sequence[str]) -> list[str]:
+    runnable = [*lab.labels, *lab.train, *lab.gates]
+    if not runnable:
+        raise LabError("lab.toml has nothing to run. Add a table under [labels], [train] or [gates].")
+    wanted = {require_name(name, "ledger, training or gate", runnable) for name in names}
+    return [name for name in runnable if name in wanted or not wanted]
+
+
+def submit(workspace: Workspace, names: Sequence[str], fresh: bool = False, priority: int = 0) -> Run:
+    """Queue what is stale of these names, or of the whole lab."""
+    goals = goals_for(workspace.lab, names)
+    return submit_snapshot(workspace, workspace.freeze(goals), goals, fresh, priority)
+
+
+def submit_snapshot(
+    workspace: Workspace, snapshot: Snapshot, goals: list[str], fresh: bool = False, priority: int = 0
+) -> Run:
+    workspace.close_finished_runs()
+    db, experiment = workspace.db, workspace.draft(snapshot, fresh)
+    pursue(experiment, goals)
+    planned = plan_jobs(experiment.book)
+    for job in planned:
+        _require_key(job)
+    if goals != [ERRAND]:
+        with editing_lock(workspace.folder) as lock:
+            record_data(experiment, lock)
+            for gate in experiment.lab.gates:
+                lock_gate(contest(experiment, gate), lock)
+                record_tries(contest(experiment, gate), lock)
+    key = snapshot.save(workspace.folder)
+    if not planned:
+        run = add_run(db, key, goals, experiment.book.window)
+    else:
+        with client.submitting(workspace.folder, db) as submission:
+            if (run_before := run_under_way(db, key, goals)) and run_before.window.fresh >= fresh:
+                run = run_before
+                for queued in jobs_of(workspace, run):
+                    update_job(db, queued.id, priority=max(priority, queued.priority))
+            else:
+                run = add_run(db, key, goals, experiment.book.window)
+                ids: dict[PlannedJob, int] = {}
+                for job in planned:
+                    ids[job] = submission.add(_new_job(job, run, [ids[parent] for parent in job.after], priority))
+    workspace.remember(run, experiment)
+    return run
+
+
+def _require_key(job: PlannedJob) -> None:
+    if job.endpoint and (variable := job.endpoint.spec.key_env) and not os.environ.get(variable):
+        raise LabError(f"[models.{job.endpoint.name}] needs its key in the environment variable {variable}. Set it.")
+
+
+def _new_job(job: PlannedJob, run: Run, after: list[int], priority: int) -> NewJob:
+    return NewJob(
+        kind=job.work.kind,
+        name=job.work.name,
+        command=["-m", "gatelab.jobs.steps.work"],
+        subject=job.subject,
+        run=run.id,
+        cards=[card.id for card in usable_cards()] if job.work.needs_card else [],
+        secrets=[job.endpoint.spec.key_env] if job.endpoint and job.endpoint.spec.key_env else [],
+        after=after,
+        priority=priority,
+    )
+
+
+def jobs_of(workspace: Workspace, run: Run) -> list[Job]:
+    return select_jobs(workspace.db, "run = ?", run.id)
+
+
+def wait_for(workspace: Workspace, job_ids: list[int], watch: Watcher) -> None:
+    """Return once the jobs are done, or raise what stopped them."""
+    resumed = time.monotonic()
+    while True:
+        jobs = jobs_by_id(workspace.db, job_ids)
+        watch(jobs)
+        if not any(job.state in ACTIVE for job in jobs):
+            break
+        if time.monotonic() - resumed > _RESUME_EVERY:
+            client.resume(workspace.folder, workspace.db)
+            resumed = time.monotonic()
+        time.sleep(_POLL)
+    if failed := next((job for job in jobs if job.state == "failed"), None):
+        kind = LabError if failed.status == LabError.exit_status else WorkError
+        raise kind(f"{failed.error}\nThat stopped {failed.label}; `gatelab logs {failed.id}` has its log.")
+    if cancelled := next((job for job in jobs if job.state == "cancelled"), None):
+        raise WorkError(
+            f"The work is unfinished: {cancelled.label} was cancelled. `gatelab retry {cancelled.id}` resumes it."
+        )
+
+
+def finish(workspace: Workspace, run: Run, watch: Watcher) -> Run:
+    """Follow a run to its end, and return it closed."""
+    job_ids = [job.id for job in jobs_of(workspace, run)]
+    if job_ids:
+        wait_for(workspace, job_ids, watch)
+    workspace.close_finished_runs()
+    return get_run(workspace.db, run.id)

@@ -1,0 +1,92 @@
+"""An open lab: its file, its data, its database and its runs."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from gatelab.jobs.plan.book import Book
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.plan.freeze import freeze
+from gatelab.jobs.plan.snapshot import Incumbent, Snapshot
+from gatelab.jobs.queue.client import resume
+from gatelab.jobs.scoring.contest import contest
+from gatelab.jobs.scoring.locks import changes
+from gatelab.jobs.scoring.scorecard import record_results, scorecard
+from gatelab.store.data.datasets import Datasets
+from gatelab.store.db.answers import last_answer_id
+from gatelab.store.db.connection import connect
+from gatelab.store.db.runs import Run, Window, close_run, get_run, runs_to_close
+from gatelab.store.folder import LabFolder
+from gatelab.store.lab.load import load_lab
+from gatelab.store.lab.schema import Lab
+from gatelab.store.lockfile import editing_lock, read_lock
+
+
+def service_key(content: str) -> str:
+    return f"service-{content}"
+
+
+class Workspace:
+    def __init__(self, start: Path) -> None:
+        """Open the lab that holds `start`, and resume any work that a crash left."""
+        self.folder = LabFolder.find(start)
+        self.db = connect(self.folder)
+        self._snapshots: dict[str, Snapshot] = {}
+        self._finished: dict[int, Experiment] = {}
+        resume(self.folder, self.db)
+
+    @cached_property
+    def lab(self) -> Lab:
+        return load_lab(self.folder.root)
+
+    @cached_property
+    def datasets(self) -> Datasets:
+        return Datasets(self.folder.root, self.lab, read_lock(self.folder))
+
+    def freeze(self, names: Iterable[str]) -> Snapshot:
+        snapshot = freeze(self.folder.root, self.lab, self.datasets, self.db, names)
+        for gate, gate_lock in read_lock(self.folder).gates.items():
+            if gate in snapshot.lab.gates and (promoted := gate_lock.in_service()):
+                kept = self.kept_in_service(promoted.content)
+                snapshot.incumbents[gate] = Incumbent(
+                    candidate=promoted.candidate, content=promoted.content, snapshot=kept
+                )
+        return snapshot
+
+    def kept_in_service(self, content: str) -> Snapshot | None:
+        key = service_key(content)
+        return Snapshot.load(self.folder, key) if self.folder.snapshot(key).exists() else None
+
+    def draft(self, snapshot: Snapshot, fresh: bool = False) -> Experiment:
+        """Read a snapshot as a run that began now would."""
+        return Experiment(snapshot, self.folder, Book(self.db, Window(last_answer_id(self.db), fresh=fresh)))
+
+    def remember(self, run: Run, experiment: Experiment) -> None:
+        """Save working out again what planning has just worked out."""
+        self._snapshots[run.snapshot] = experiment.snapshot
+        if not experiment.book.missing:
+            self._finished[run.id] = experiment
+
+    def experiment(self, run: Run) -> Experiment:
+        if run.id in self._finished:
+            return self._finished[run.id]
+        if run.snapshot not in self._snapshots:
+            self._snapshots[run.snapshot] = Snapshot.load(self.folder, run.snapshot)
+        experiment = Experiment(self._snapshots[run.snapshot], self.folder, Book(self.db, run.window))
+        if run.window.upto is not None:
+            self._finished[run.id] = experiment
+        return experiment
+
+    def close_finished_runs(self) -> None:
+        """Pin the answers that each finished run used, and put its results on the record."""
+        for open_run in runs_to_close(self.db):
+            close_run(self.db, open_run)
+            run = get_run(self.db, open_run.id)
+            if not self.folder.snapshot(run.snapshot).exists():
+                continue
+            experiment = self.experiment(run)
+            for gate in experiment.lab.gates:
+                held = contest(experiment, gate)
+                with editing_lock(self.folder) as lock:
+                    if held.complete and gate in lock.gates and not changes(held, lock.gates[gate]):
+                        record_results(held, scorecard(held, lock, run), lock)

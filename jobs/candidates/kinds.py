@@ -1,0 +1,51 @@
+"""Builds the candidate that a name stands for."""
+
+from typing import TYPE_CHECKING
+
+from gatelab.backends.models import DecisionModel, Embedder, Endpoint, Function, LanguageModel, Model
+from gatelab.jobs.candidates.base import Candidate
+from gatelab.jobs.candidates.compose import Composition
+from gatelab.jobs.candidates.direct import DecisionCandidate, FunctionCandidate, TrainedCandidate
+from gatelab.jobs.candidates.prompted import PromptedCandidate
+from gatelab.jobs.candidates.recorded import PersonCandidate, RecordedCandidate
+from gatelab.jobs.candidates.rule import EmbeddingStem, RuleCandidate
+from gatelab.jobs.plan.snapshot import Snapshot
+from gatelab.store.lab import schema
+
+if TYPE_CHECKING:
+    from gatelab.jobs.plan.experiment import Experiment
+
+
+def build_candidate(experiment: "Experiment", name: str) -> Candidate:
+    lab, snapshot, book = experiment.lab, experiment.snapshot, experiment.book
+    if name in lab.train:
+        return TrainedCandidate(book, experiment.training(name))
+    spec = lab.candidates.get(name) or schema.Prompted(kind="prompted", model=name)
+    match spec:
+        case schema.Prompted():
+            return PromptedCandidate(experiment, name, spec, _model(snapshot, spec.model))
+        case schema.Recorded():
+            return RecordedCandidate(name, spec, snapshot.recorded.get(name, {}))
+        case schema.Person():
+            return PersonCandidate(name, book)
+        case schema.Compose():
+            return Composition(experiment, name, spec)
+        case schema.Decision():
+            return DecisionCandidate(book, DecisionModel(name, snapshot.weights[spec.path], snapshot.manifests[name]))
+        case schema.Python():
+            file = experiment.folder.root / snapshot.base / spec.file
+            function = Function(name, file, snapshot.texts[spec.file], spec.function.rpartition(":")[2])
+            return FunctionCandidate(book, function)
+        case schema.Rule():
+            if spec.stem in lab.tables():
+                stem = experiment.candidate(spec.stem)
+            else:
+                stem = EmbeddingStem(book, Embedder(name, snapshot.weights[spec.stem], spec.min_similarity))
+            return RuleCandidate(name, snapshot.operations[name], stem)
+
+
+def _model(snapshot: Snapshot, name: str) -> Model:
+    spec = snapshot.lab.models[name]
+    if isinstance(spec, schema.EndpointModel):
+        return Endpoint(name, spec)
+    return LanguageModel(name, snapshot.weights[spec.weights], snapshot.dtype if spec.dtype == "auto" else spec.dtype)

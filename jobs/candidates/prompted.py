@@ -1,0 +1,143 @@
+"""A language model with a prompt."""
+
+import math
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
+
+from gatelab.backends.models import Model
+from gatelab.backends.protocol import Decoding, Frame, Request
+from gatelab.jobs.candidates.base import Candidate, DecodingSettings, Question
+from gatelab.jobs.plan.book import NOTHING, Answer, Waits, waits_of
+from gatelab.store.content import draw, fold
+from gatelab.store.data.rows import Row, with_option_targets
+from gatelab.store.errors import LabError
+from gatelab.store.lab.schema import CONTENT_FREE, Prompted
+from gatelab.store.records import LEAST_PROBABILITY, Option, normalised, top_option
+
+if TYPE_CHECKING:
+    from gatelab.jobs.plan.experiment import Experiment
+
+# A short list goes last, so that a row's orders share its text; a long one first, so that all rows share the list.
+_LISTED_LAST_UP_TO = 4
+_DEBIAS_ROWS = 24
+_CONTENT_FREE_ROWS = [Row("", text) for text in ("N/A", "[MASK]", "...")]
+
+
+class PromptedCandidate(Candidate):
+    sees_order = sees_options = True
+
+    def __init__(self, experiment: "Experiment", name: str, spec: Prompted, model: Model) -> None:
+        super().__init__(name)
+        self.model = model
+        self.decoding = experiment.lab.models[spec.model].decoding() | spec.decoding()
+        self._experiment = experiment
+        self._spec = spec
+        self._system = "\n\n".join(experiment.snapshot.texts[block] for block in spec.system)
+        self.examples, example_waits = self._pick(spec.examples, spec.shots, keyed=True)
+        self.debias_rows, debias_waits = self._pick(spec.debias, _DEBIAS_ROWS, keyed=False)
+        self._waits = example_waits | debias_waits
+
+    def _pick(self, source: str | None, count: int, keyed: bool) -> tuple[list[Row], Waits]:
+        """Take seeded rows, from each target in turn."""
+        if source in (None, CONTENT_FREE):
+            return [], NOTHING
+        rows, waits = self._experiment.rows(source or "")
+        by_target: dict[str, list[Row]] = {}
+        for row in sorted([row for row in rows if row.target] or ([] if keyed else rows), key=lambda r: draw(r.input)):
+            by_target.setdefault(fold(row.target), []).append(row)
+        if not by_target and not waits:
+            raise LabError(f"[candidates.{self.name}]: no row of {source} has a target to show. Name other rows.")
+        picked = [row for row in chain.from_iterable(zip_longest(*by_target.values())) if row][:count]
+        return sorted(picked, key=lambda row: draw("shown", row.input)), waits
+
+    def choose(self, rows: Sequence[Row], question: Question) -> list[Answer]:
+        listing = "Options:\n" + "\n".join(map(_listed, question.options))
+        listed_last = len(question.options) <= _LISTED_LAST_UP_TO
+        system = self._system if listed_last else f"{self._system}\n\n{listing}".strip()
+        ending = f"\n\n{listing}" if listed_last else ""
+        ending += "\n\nAnswer with the name of one option, and nothing else."
+
+        def put(row: Row) -> str:
+            return f"Text: {row.input}\n\n{question.text}"
+
+        shown = with_option_targets(self.examples, question.names, f"the choice that {self.name} is given")
+        examples = {row.input: (put(row), row.target) for row in shown}
+        probes = _CONTENT_FREE_ROWS if self._spec.debias == CONTENT_FREE else self.debias_rows
+        texts = [(row.input, put(row) + ending) for row in (*rows, *probes)]
+        answers = self._ask(texts, tuple(map(Option, question.names)), system, examples, question.decoding)
+        return _debiased(answers[: len(rows)], answers[len(rows) :]) if self._spec.debias else answers
+
+    def generate(self, rows: Sequence[Row], decoding: DecodingSettings) -> list[Answer]:
+        examples = {row.input: (row.input, row.target) for row in self.examples}
+        return self._ask([(row.input, row.input) for row in rows], (), self._system, examples, decoding)
+
+    def _ask(
+        self,
+        texts: list[tuple[str, str]],
+        options: tuple[Option, ...],
+        system: str,
+        examples: dict[str, tuple[str, str]],
+        decoding: DecodingSettings,
+    ) -> list[Answer]:
+        """Take each row's own text, and that text as it is put."""
+
+        def frame(leaving_out: str | None) -> Frame:
+            turns = tuple(turn for text, turn in examples.items() if text != leaving_out)
+            return Frame(options, system, turns, Decoding(**self.decoding | dict(decoding)))
+
+        usual = frame(None)
+        # A row that is one of the examples must not see its own label.
+        requests = [Request(frame(own) if own in examples else usual, text) for own, text in texts]
+        book, model = self._experiment.book, self.model
+        with book.later(self._waits):
+            answers = book.ask(model, requests)
+        if self._waits:  # the prompts may yet change, so none of these answers counts
+            need = book.expect(model.key, model.name, model.needs_card, self._waits, model)
+            return [Answer.pending(frozenset([need]))] * len(requests)
+        return answers
+
+    def content(self, rows: Sequence[Row]) -> object:
+        spec = self._spec
+        sources = [
+            s if s in (None, CONTENT_FREE) else self._experiment.rows_content(s or "")
+            for s in (spec.examples, spec.debias)
+        ]
+        return (
+            "prompted",
+            self.model.content,
+            self._system,
+            Decoding(**self.decoding),
+            sources,
+            spec.examples and spec.shots,
+        )
+
+    def seen_texts(self) -> list[str]:
+        return [] if self._waits else [row.input for row in (*self.examples, *self.debias_rows)]
+
+
+def _listed(option: Option) -> str:
+    examples = f" (for example: {' | '.join(option.examples)})" if option.examples else ""
+    return f"- {option.name}{f': {option.description}' if option.description else ''}{examples}"
+
+
+def _debiased(answers: list[Answer], probes: list[Answer]) -> list[Answer]:
+    """Subtract each option's mean log-probability on the probes. They were put in the same order as the rows,
+    so this takes out a liking for a position as well as for a name."""
+    if waits := waits_of(probes):
+        return [Answer.pending(waits | answer.waits) for answer in answers]
+    known = [probe.probabilities for probe in probes if probe.probabilities]
+    bias = {
+        name: math.exp(sum(math.log(max(shares[name], LEAST_PROBABILITY)) for shares in known) / len(known))
+        for name in (known[0] if known else ())
+    }
+
+    def corrected(answer: Answer) -> Answer:
+        if answer.cause:
+            return answer
+        if not answer.probabilities or not bias:
+            return answer._replace(value=None, cause="`debias` needs probabilities, and the model gave none")
+        weights = {name: share / bias[name] for name, share in answer.probabilities.items()}
+        return answer._replace(value=top_option(weights), probabilities=normalised(weights))
+
+    return [corrected(answer) for answer in answers]

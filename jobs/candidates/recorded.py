@@ -1,0 +1,96 @@
+"""Answers that were made elsewhere: in a column, in a file, or by a person at the keyboard."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from gatelab.backends.protocol import Request
+from gatelab.backends.replies import NOT_AN_OPTION, named_option
+from gatelab.jobs.candidates.base import Candidate, DecodingSettings, Question
+from gatelab.jobs.plan.book import Answer, Book, request_key
+from gatelab.store.content import digest, fold
+from gatelab.store.data.rows import Row
+from gatelab.store.data.sidecars import RecordedAnswers, order_key
+from gatelab.store.db.answers import latest_replies
+from gatelab.store.errors import LabError
+from gatelab.store.lab.schema import Recorded
+
+ABSTAIN = "abstain"
+_MISSING = Answer(cause="no recorded answer")
+
+
+class RecordedCandidate(Candidate):
+    def __init__(self, name: str, spec: Recorded, from_file: RecordedAnswers) -> None:
+        super().__init__(name)
+        self._spec = spec
+        self._from_file = from_file
+        self._rows_by_id: dict[str, Row] = {}
+        self.sees_order = any(from_file)
+
+    def choose(self, rows: Sequence[Row], question: Question) -> list[Answer]:
+        names = question.names
+        for order in filter(None, self._from_file):
+            if sorted(order.split()) != sorted(order_key(names).split()):
+                raise self._error(f"{self._spec.path} has the order {order!r}, which does not list each option once.")
+
+        @cache
+        def read(cell: str) -> Answer:
+            if option := named_option(cell, names):
+                return Answer(option)
+            return Answer() if fold(cell) == ABSTAIN else Answer(cause=NOT_AN_OPTION)
+
+        return [read(cell) if cell else _MISSING for cell in self.cells(rows, order_key(names))]
+
+    def generate(self, rows: Sequence[Row], decoding: DecodingSettings) -> list[Answer]:
+        return [Answer(cell) if cell else _MISSING for cell in self.cells(rows, "")]
+
+    def cells(self, rows: Sequence[Row], order: str) -> list[str]:
+        if column := self._spec.column:
+            if lacking := next((row for row in rows if not row.generated and column not in (row.cells or ())), None):
+                raise self._error(
+                    f"{lacking.place.partition(',')[0]} has no column {column!r}. Add it, or mend `column`."
+                )
+            return [(row.cells or {}).get(column, "") for row in rows]
+        require_distinct_ids(self.name, rows, self._rows_by_id)
+        if rows and not any(self._from_file.values()):
+            raise self._error(f"no id in {self._spec.path} is a row's, such as {rows[0].id!r}. Mend its ids.")
+        in_order, in_any = self._from_file.get(order, {}), self._from_file.get("", {})
+        return [in_order.get(row.id) or in_any.get(row.id, "") for row in rows]
+
+    def content(self, rows: Sequence[Row]) -> object:
+        texts = [row.input for row in rows]
+        orders = sorted(self._from_file) or [""]
+        return "recorded", [(o, sorted(zip(texts, map(fold, self.cells(rows, o)), strict=True))) for o in orders]
+
+    def _error(self, problem: str) -> LabError:
+        return LabError(f"[candidates.{self.name}]: {problem}")
+
+
+def require_distinct_ids(name: str, rows: Sequence[Row], known: dict[str, Row]) -> None:
+    for row in rows:
+        if (other := known.setdefault(row.id, row)).input != row.input:
+            raise LabError(
+                f"The answers of {name!r} go by id, but {other.place} and {row.place} share the id {row.id!r}. "
+                "Give the two tables different ids."
+            )
+
+
+class PersonCandidate(Candidate):
+    """A person's answers are stored like a model's, by `gatelab review`. Abstaining means that no option fits."""
+
+    def __init__(self, name: str, book: Book) -> None:
+        super().__init__(name)
+        self._book = book
+
+    def keys(self, rows: Sequence[Row], question: Question) -> list[str]:
+        person, frame = digest("person", self.name, question.text), question.bare_frame()
+        return [request_key(person, Request(frame, row.input)) for row in rows]
+
+    def choose(self, rows: Sequence[Row], question: Question) -> list[Answer]:
+        keys = self.keys(rows, question)
+        # As they stood at submission, so that a review cannot change a ledger under a running job.
+        found = latest_replies(self._book.db, keys, self._book.window.since)
+        unanswered = Answer(cause="not reviewed yet")
+        return [Answer(found[key].reply.text) if key in found else unanswered for key in keys]
+
+    def content(self, rows: Sequence[Row]) -> object:
+        return "person", self.name

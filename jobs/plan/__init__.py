@@ -1,0 +1,1 @@
+"""What is stale, and which jobs bring it up to date."""

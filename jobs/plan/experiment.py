@@ -1,0 +1,84 @@
+"""A snapshot, read against the stored answers. Each ledger, training and suite is worked out once."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar, cast
+
+from gatelab.jobs.candidates.base import Candidate, Question
+from gatelab.jobs.candidates.kinds import build_candidate
+from gatelab.jobs.plan.book import NOTHING, Book, Waits
+from gatelab.jobs.plan.snapshot import Snapshot
+from gatelab.jobs.stats.text import resembling
+from gatelab.jobs.steps.ledger import Ledger
+from gatelab.jobs.steps.training import Training
+from gatelab.store.content import digest, fold
+from gatelab.store.data.rows import Row, pick_split, with_option_targets
+from gatelab.store.db.connection import remember
+from gatelab.store.folder import LabFolder
+from gatelab.store.lab.fields import split_source
+
+T = TypeVar("T")
+
+
+class Rows(NamedTuple):
+    rows: list[Row]
+    waits: Waits
+    """If any, a ledger is unfinished, and `rows` are those that it may admit."""
+
+
+class Experiment:
+    def __init__(self, snapshot: Snapshot, folder: LabFolder, book: Book) -> None:
+        self.snapshot = snapshot
+        self.lab = snapshot.lab
+        self.folder = folder
+        self.book = book
+        self._worked_out: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, work_out: Callable[[], T], kind: str = "ask") -> T:
+        if key not in self._worked_out:
+            # What it needs does not depend on who happens to ask first.
+            with self.book.context(NOTHING, kind):
+                self._worked_out[key] = work_out()
+        return cast(T, self._worked_out[key])
+
+    def candidate(self, name: str) -> Candidate:
+        return self.once(("candidate", name), lambda: build_candidate(self, name))
+
+    def ledger(self, name: str) -> Ledger:
+        return self.once(("ledger", name), lambda: Ledger(self, name), kind="label")
+
+    def training(self, name: str) -> Training:
+        return self.once(("training", name), lambda: Training(self, name))
+
+    def question(self, choice: str) -> Question:
+        return Question(self.lab.choices[choice].question, tuple(self.snapshot.options[choice]))
+
+    def declared_rows(self, source: str) -> list[Row]:
+        """Return the rows of a data table, or those that a ledger starts from."""
+        name, split = split_source(source)
+        if name in self.lab.labels:
+            return pick_split(name, self.declared_rows(self.lab.labels[name].data), split)
+        dataset = self.snapshot.data[name]
+        return pick_split(name, dataset.rows, split, dataset.sealed)
+
+    def rows(self, source: str, choice: str | None = None) -> Rows:
+        """With a choice, each target is checked against its options."""
+        name, split = split_source(source)
+        rows, waits = self.declared_rows(source), NOTHING
+        if name in self.lab.labels and not (waits := self.ledger(name).waits):
+            rows = [row for row in self.ledger(name).admitted if split is None or row.split == fold(split)]
+        return Rows(
+            with_option_targets(rows, self.question(choice).names, f"[choices.{choice}]") if choice else rows, waits
+        )
+
+    def rows_content(self, source: str) -> str:
+        """Name rows by what they say, before any labelling is done. Their order and ids do not count."""
+        name, split = split_source(source)
+        if name in self.lab.labels:
+            return digest(self.ledger(name).content, fold(split or ""))
+        return digest(sorted((row.input, fold(row.target), row.group) for row in self.declared_rows(source)))
+
+    def resembling(self, texts: list[str], others: list[str]) -> list[int]:
+        """Return the indices of the texts that repeat, or nearly repeat, one of the others."""
+        if not texts or not others:
+            return []
+        return remember(self.book.db, digest("resembling", texts, others), lambda: resembling(texts, others))

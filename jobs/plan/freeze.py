@@ -1,0 +1,139 @@
+"""Reads all that some goals need into a snapshot. Most bad input is refused here."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from sqlite_utils import Database
+
+from gatelab.backends.local.decisions.manifest import Manifest
+from gatelab.backends.machine.cards import best_dtype, usable_cards
+from gatelab.backends.machine.weights import folder_weights, resolve_weights
+from gatelab.backends.protocol import NO_MATCH
+from gatelab.jobs.plan.snapshot import Snapshot
+from gatelab.store.content import fold
+from gatelab.store.data.datasets import Datasets
+from gatelab.store.data.rows import pick_split
+from gatelab.store.data.sidecars import read_operations, read_options, read_recorded
+from gatelab.store.db.connection import remember
+from gatelab.store.errors import LabError, suggest
+from gatelab.store.files import read_text
+from gatelab.store.lab import schema
+from gatelab.store.lab.fields import Table, split_source
+from gatelab.store.lab.references import closure, refusal, underlying_data
+from gatelab.store.records import Option
+
+
+def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:
+    needed = closure(lab, names)
+    if needed & lab.train.keys():  # training is checked against every held-out row
+        needed |= lab.data.keys()
+    scored = {
+        underlying_data(lab, lab.suites[suite].data)
+        for gate in lab.gates.values()
+        for suite in gate.suites
+        if not lab.suites[suite].in_sample
+    }
+    data = {name: dataset for name, dataset in datasets.open.items() if name in needed}
+    snapshot = Snapshot(
+        lab=lab.only(needed),
+        data=data,
+        test_only=[name for name in data if name in scored and not any(row.split for row in data[name].rows)],
+        versions={"gatelab": version("gatelab")},
+    )
+    freezer = _Freezer(root, lab, snapshot, db)
+    for section, name, table in snapshot.lab.entries():
+        try:
+            freezer.attach(name, table)
+        except LabError as error:
+            raise refusal(f"[{section}.{name}]", error) from None
+    if snapshot.weights:
+        snapshot.dtype = best_dtype()
+        snapshot.hardware = "; ".join(card.name for card in usable_cards())
+        snapshot.versions |= {package: version(package) for package in ("torch", "transformers")}
+    return snapshot
+
+
+class _Freezer:
+    def __init__(self, root: Path, lab: schema.Lab, snapshot: Snapshot, db: Database) -> None:
+        self._root = root
+        self._names = lab.tables()
+        self._snapshot = snapshot
+        self._remember = partial(remember, db)
+
+    def attach(self, name: str, table: Table) -> None:
+        snapshot = self._snapshot
+        if isinstance(table, schema.Rule | schema.Learns) and table.table:
+            snapshot.operations[name] = read_operations(self._path(table.table))
+        match table:
+            case schema.Choice():
+                snapshot.options[name] = _checked(self._options(table))
+            case schema.LocalModel():
+                self._weights(table.weights)
+            case schema.Encoder(base=str(base)) | schema.TwoStage(base=str(base)):
+                self._weights(base)
+            case schema.Prompted():
+                snapshot.texts |= {block: read_text(self._path(block)).strip() for block in table.system}
+            case schema.Python():
+                snapshot.texts[table.file] = _defining(self._path(table.file), table.function.rpartition(":")[2])
+            case schema.Recorded(path=str(path)):
+                open_ids = {row.id for dataset in snapshot.data.values() for row in dataset.rows}
+                snapshot.recorded[name] = {
+                    order: {row_id: answer for row_id, answer in answers.items() if row_id in open_ids}
+                    for order, answers in read_recorded(self._path(path)).items()
+                }
+            case schema.Rule() if table.stem not in self._names:
+                self._weights(table.stem)
+            case schema.Decision():
+                snapshot.manifests[name] = Manifest.read(self._path(table.path))
+                snapshot.weights[table.path] = folder_weights(self._path(table.path), self._remember)
+
+    def _path(self, written: str) -> Path:
+        return self._root / Path(written).expanduser()
+
+    def _weights(self, written: str) -> None:
+        self._snapshot.weights[written] = resolve_weights(self._root, written, self._remember)
+
+    def _options(self, choice: schema.Choice) -> list[Option]:
+        if isinstance(choice.options, dict):
+            return [Option(name.strip(), description.strip()) for name, description in choice.options.items()]
+        name, split = split_source(choice.options)
+        if name not in self._snapshot.data:
+            return read_options(self._path(choice.options))
+        dataset = self._snapshot.data[name]
+        return options_among(row.target for row in pick_split(name, dataset.rows, split, dataset.sealed))
+
+
+def options_among(targets: Iterable[str]) -> list[Option]:
+    """Return each distinct target once, in its commonest spelling."""
+    spellings: dict[str, str] = {}
+    for target, _ in Counter(filter(None, targets)).most_common():
+        spellings.setdefault(fold(target), target)
+    return [Option(spellings[key]) for key in sorted(spellings)]
+
+
+def _checked(options: list[Option]) -> list[Option]:
+    counts = Counter(fold(option.name) for option in options)
+    if len(options) < 2:
+        raise LabError("a choice needs at least two options. Add some.")
+    if bad := next((name for name, count in counts.items() if count > 1 or name in ("", NO_MATCH)), None):
+        raise LabError(f"the option {bad!r} is listed twice, or is reserved. Rename it.")
+    if "" in counts:
+        raise LabError("an option has no name. Give it one.")
+    return options
+
+
+def _defining(path: Path, function: str) -> str:
+    """Return a file's source if it binds the name. It is not run here."""
+    import symtable
+
+    source = read_text(path)
+    try:
+        names = symtable.symtable(source, path.name, "exec").get_identifiers()
+    except SyntaxError as error:
+        raise LabError(f"{path.name}, line {error.lineno}: {error.msg}. Mend the file.") from None
+    if function not in names and "import *" not in source:
+        raise LabError(f"{path.name} defines no {function!r}. {suggest(function, names)}")
+    return source

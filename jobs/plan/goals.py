@@ -1,0 +1,38 @@
+"""What it takes to bring a name up to date."""
+
+from collections.abc import Iterable
+
+from gatelab.jobs.candidates.compose import Composition
+from gatelab.jobs.plan.book import Answer
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.plan.snapshot import ERRAND, Errand
+from gatelab.jobs.scoring.contest import contest
+from gatelab.jobs.scoring.suites import sit
+
+
+def pursue(experiment: Experiment, goals: Iterable[str]) -> None:
+    """Read every answer that the goals rest on, which leaves those that are missing in the book."""
+    errand = experiment.snapshot.errand
+    for goal in goals:
+        if goal == ERRAND and errand:
+            if errand.suite:
+                sit(experiment, experiment.candidate(errand.candidate), errand.suite, errand.limit)
+            else:
+                errand_answers(experiment, errand)
+        elif goal in experiment.lab.labels:
+            experiment.ledger(goal)
+        elif goal in experiment.lab.train:
+            experiment.training(goal)
+        else:
+            contest(experiment, goal)
+
+
+def errand_answers(experiment: Experiment, errand: Errand) -> list[Answer]:
+    candidate = experiment.candidate(errand.candidate)
+    if errand.choice:
+        # An export needs every threshold, even of a member that these rows never reach.
+        for part in candidate.whole():
+            if isinstance(part, Composition) and part.spec.calibrate:
+                part.threshold(experiment.question(errand.choice))
+        return candidate.choose(errand.rows, experiment.question(errand.choice))
+    return candidate.generate(errand.rows, {})

@@ -1,0 +1,57 @@
+"""Groups what is missing into jobs: one for each model, unless it is needed again after something else."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from gatelab.backends.models import Endpoint
+from gatelab.backends.protocol import Request
+from gatelab.jobs.plan.book import Book, Need, Work
+
+_CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_CHOICE = 10
+
+
+@dataclass(eq=False)
+class PlannedJob:
+    step: str
+    subject: str
+    work: Work
+    requests: dict[str, Request] = field(default_factory=dict)
+    after: list["PlannedJob"] = field(default_factory=list)
+
+    @property
+    def calls(self) -> int:
+        return len(self.requests)
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        return self.work.model if isinstance(self.work.model, Endpoint) else None
+
+    def estimated_cost(self) -> float | None:
+        """A generated answer is taken to use all of its max_tokens. None if an endpoint has no price."""
+        if not self.endpoint:
+            return 0.0
+        requests = self.requests.values()
+        characters = sum(len(message["content"]) for request in requests for message in request.messages())
+        written = sum(_TOKENS_PER_CHOICE if frame.options else frame.decoding.max_tokens for frame, _ in requests)
+        price = self.endpoint.spec.price
+        return price.of(characters // _CHARACTERS_PER_TOKEN, written) if price else None
+
+
+def plan_jobs(book: Book) -> list[PlannedJob]:
+    """Return the jobs, each after those that it needs."""
+
+    @cache
+    def depth(need: Need) -> int:
+        return max((depth(parent) + 1 for parent in need.after), default=0)
+
+    jobs: dict[tuple[str, str, int], PlannedJob] = {}
+    job_for: dict[Need, PlannedJob] = {}
+    for need in sorted(book.missing, key=depth):
+        work = book.missing[need]
+        job = jobs.setdefault((need.step, need.subject, depth(need)), PlannedJob(need.step, need.subject, work))
+        job.requests |= work.requests
+        parents = {job_for[parent] for parent in need.after} | set(job.after)
+        job.after = [other for other in jobs.values() if other in parents]
+        job_for[need] = job
+    return list(jobs.values())

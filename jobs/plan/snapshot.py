@@ -1,0 +1,71 @@
+"""A lab as it stood when work was submitted. Jobs and scorecards read this, never the user's files."""
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gatelab.backends.local.decisions.manifest import Manifest
+from gatelab.backends.machine.weights import Weights
+from gatelab.store.content import digest
+from gatelab.store.data.rows import Dataset, Row
+from gatelab.store.data.sidecars import Operation, RecordedAnswers
+from gatelab.store.errors import LabError
+from gatelab.store.files import write_whole
+from gatelab.store.folder import LabFolder
+from gatelab.store.lab.schema import Lab
+from gatelab.store.records import Option
+
+ERRAND = "(errand)"
+"""The goal of `gatelab try` and `gatelab ask`. No table can have this name."""
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Errand(_Frozen):
+    candidate: str
+    suite: str | None = None
+    limit: int | None = None
+    choice: str | None = None
+    rows: list[Row] = []
+
+
+class Incumbent(_Frozen):
+    """A promoted candidate, as it was then."""
+
+    candidate: str
+    content: str
+    snapshot: "Snapshot | None"
+
+
+class Snapshot(_Frozen):
+    lab: Lab
+    base: str = "."
+    """The folder that its paths start from, relative to the lab's."""
+    data: dict[str, Dataset] = {}
+    test_only: list[str] = []
+    """Data tables without splits that a gate scores, and that training must therefore not resemble."""
+    options: dict[str, list[Option]] = {}
+    texts: dict[str, str] = {}
+    operations: dict[str, list[Operation]] = {}
+    recorded: dict[str, RecordedAnswers] = {}
+    weights: dict[str, Weights] = {}
+    manifests: dict[str, Manifest] = {}
+    dtype: str = "float32"
+    hardware: str = ""
+    versions: dict[str, str] = {}
+    incumbents: dict[str, Incumbent] = {}
+    errand: Errand | None = None
+
+    def save(self, folder: LabFolder, key: str | None = None) -> str:
+        content = self.model_dump_json(exclude_defaults=True)
+        key = key or digest(content)
+        if not folder.snapshot(key).exists():
+            write_whole(folder.snapshot(key), content.encode())
+        return key
+
+    @classmethod
+    def load(cls, folder: LabFolder, key: str) -> "Snapshot":
+        try:
+            return cls.model_validate_json(folder.snapshot(key).read_bytes())
+        except (OSError, ValidationError):
+            raise LabError(f"{folder.snapshot(key)} is missing or damaged. Delete it, and run again.") from None

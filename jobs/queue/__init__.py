@@ -1,0 +1,1 @@
+"""Runs jobs durably. Knows no kind of step."""

@@ -1,0 +1,67 @@
+"""Starting processes that outlive the terminal, and ending whole trees of them."""
+
+import ctypes
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MARKER_VARIABLE = "GATELAB_ATTEMPT"
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def python(*arguments: str) -> list[str]:
+    # -P keeps the lab's own files from shadowing a library.
+    return [sys.executable, "-P", "-u", *arguments]
+
+
+def start_detached(
+    command: list[str], cwd: Path, log: Path, descriptors: Sequence[int], environment: Mapping[str, str]
+) -> subprocess.Popen[bytes]:
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+
+
+def prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def marked(marker: str) -> list[psutil.Process]:
+    """Find an attempt's processes by their environment, which a reused process id or a reboot cannot fake."""
+    return [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARKER_VARIABLE) == marker]
+
+
+def end_all(find: Callable[[], list[psutil.Process]], grace: float) -> None:
+    """Ask the processes to end, then kill those that stay, until none is found."""
+    deadline = time.monotonic() + grace
+    asked: set[psutil.Process] = set()
+    while alive := [process for process in find() if _is_alive(process)]:
+        for process in alive:
+            with suppress(psutil.NoSuchProcess):
+                if time.monotonic() >= deadline:
+                    process.kill()
+                elif process not in asked:
+                    process.terminate()
+        asked.update(alive)
+        time.sleep(0.02)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,54 @@
+"""One attempt of one job: starts the work, watches for a cancel, clears the process tree, records the outcome.
+
+It inherits the job's lock and its leases, and so needs no worker once it has started.
+"""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from gatelab.jobs.queue import processes
+
+_GRACE = 3.0
+_CANCEL_POLL = 0.1
+
+
+def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command: list[str]) -> None:
+    # Orphans come back to this process, so that daemons stay within reach.
+    processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
+    work = subprocess.Popen(
+        processes.python(*command),
+        env=os.environ | {processes.MARKER_VARIABLE: marker, "GATELAB_JOB": str(job_id)},
+        pass_fds=leases,
+        preexec_fn=lambda: processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGKILL),
+    )
+    ended = os.pidfd_open(work.pid)
+
+    # Imported while the work starts up.
+    from gatelab.jobs.queue.client import wake_worker
+    from gatelab.jobs.queue.outcomes import record_outcome
+    from gatelab.store.db.connection import connect
+    from gatelab.store.db.jobs import active_jobs, get_job
+    from gatelab.store.folder import LabFolder
+
+    folder = LabFolder(Path.cwd())
+    db = connect(folder)
+    while not select.select([ended], [], [], _CANCEL_POLL)[0] and not get_job(db, job_id).cancel:
+        pass
+    processes.end_all(lambda: psutil.Process().children(recursive=True), _GRACE)
+    exit_code = work.wait()
+    for lease in leases:
+        os.close(lease)
+    record_outcome(db, job_id, attempt, exit_code)
+    if active_jobs(db):
+        wake_worker(folder)
+
+
+if __name__ == "__main__":
+    _job, _attempt, _marker, _leases, *_command = sys.argv[1:]
+    supervise(int(_job), int(_attempt), _marker, [int(lease) for lease in _leases.split(",")], _command)

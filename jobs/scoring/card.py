@@ -1,0 +1,109 @@
+"""A scorecard as data. Its JSON is these fields."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gatelab.store.lockfile import Amendment, BestLearned, Promotion
+
+Verdict = Literal["pass", "fail", "undecided"]
+
+
+@dataclass
+class Figure:
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+    unscored: int
+
+
+@dataclass
+class Finding:
+    """One criterion, applied to one candidate."""
+
+    rule: str
+    metric: str
+    verdict: Verdict
+    settled: bool = False
+    value: float | None = None
+    """The metric, or for a criterion against the control the difference from it."""
+    against_control: bool = False
+    rows_to_settle: int | None = None
+    groups_to_settle: int | None = None
+    reason: str | None = None
+
+
+@dataclass
+class Comparison:
+    """A candidate's value minus its opponent's, in the order where it gains least."""
+
+    delta: float
+    low: float
+    high: float
+    p: float | None
+    p_holm: float | None = None
+    gained: int | None = None
+    lost: int | None = None
+
+
+@dataclass
+class CandidateCard:
+    kind: str
+    content: str
+    verdict: Verdict
+    metrics: dict[str, Figure]
+    criteria: list[Finding] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    """Why it is undecided, whatever its criteria say."""
+    pending: int = 0
+    failed_fit: bool = False
+    unscored: dict[str, int] = field(default_factory=dict)
+    versus_control: dict[str, Comparison] = field(default_factory=dict)
+    versus_service: Comparison | None = None
+    promotable: bool = False
+    grounds: str = ""
+
+
+@dataclass
+class SuiteCard:
+    kind: str
+    rows: int
+    groups: int | None
+    orders: int
+    in_sample: bool
+
+
+@dataclass
+class Cost:
+    wall_seconds: float | None
+    model_seconds: float
+    answers: int
+    tokens_in: int
+    tokens_out: int
+    money: float | None
+
+
+@dataclass
+class Scorecard:
+    gate: str
+    control: str | None
+    in_service: str | None
+    primary: str | None
+    provisional: bool
+    candidates: dict[str, CandidateCard]
+    suites: dict[str, SuiteCard]
+    limitations: list[str]
+    cost: Cost
+    provenance: dict[str, Any]
+    amendments: list[Amendment]
+    promotions: list[Promotion]
+    best_learned: BestLearned | None
+
+    @property
+    def challengers(self) -> dict[str, CandidateCard]:
+        return {name: card for name, card in self.candidates.items() if name != self.control}
+
+    @property
+    def exit_status(self) -> int:
+        verdicts = {card.verdict for card in self.challengers.values()}
+        return 0 if "pass" in verdicts else 1 if verdicts == {"fail"} else 3

@@ -1,0 +1,141 @@
+"""A gate's entrants, and their answers to its suites."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from gatelab.jobs.candidates.base import Candidate
+from gatelab.jobs.candidates.compose import Composition
+from gatelab.jobs.candidates.direct import TrainedCandidate
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.scoring.metrics import measure
+from gatelab.jobs.scoring.samples import Sample
+from gatelab.jobs.scoring.suites import sit, suite_rows
+from gatelab.jobs.steps.training import Training
+from gatelab.store.content import digest, fold
+from gatelab.store.data.rows import Row
+from gatelab.store.errors import suggest
+from gatelab.store.lab.criteria import Criterion, MetricName
+from gatelab.store.lab.references import primary_metric, refusal
+from gatelab.store.lab.schema import ChoiceSuite
+
+
+class Entrant:
+    def __init__(
+        self, experiment: Experiment, candidate: Candidate, suites: list[str], limit: int | None = None
+    ) -> None:
+        self.candidate = candidate
+        self.sittings = {suite: sit(experiment, candidate, suite, limit) for suite in suites}
+        self.complete = not any(sitting.waits for sitting in self.sittings.values())
+        self._experiment = experiment
+
+    @cached_property
+    def samples(self) -> dict[MetricName, list[Sample]]:
+        return {
+            MetricName.parse(f"{suite}.{name}"): list(samples)
+            for suite, sitting in self.sittings.items()
+            for name, samples in measure(sitting).items()
+        }
+
+    @cached_property
+    def content(self) -> str:
+        return digest(self.candidate.content(tested_rows(self._experiment, list(self.sittings))))
+
+    @property
+    def trainings(self) -> list[Training]:
+        return list({p.name: p.training for p in self.candidate.whole() if isinstance(p, TrainedCandidate)}.values())
+
+    def rows_seen(self) -> dict[str, int]:
+        """Count, by suite, the rows that it was trained on or has as examples, or nearly."""
+        seen = self.candidate.seen_texts()
+        counts = {
+            suite: len(self._experiment.resembling([row.input for row in rows], seen))
+            for suite, sitting in self.sittings.items()
+            if not sitting.spec.in_sample
+            for rows, waits in [suite_rows(self._experiment, suite)]
+            if not waits
+        }
+        return {suite: count for suite, count in counts.items() if count}
+
+
+def tested_rows(experiment: Experiment, suites: list[str]) -> list[Row]:
+    """Return the rows of those suites that are not in-sample, as they are before any labelling."""
+    specs = [experiment.lab.suites[suite] for suite in sorted(suites)]
+    return [row for spec in specs if not spec.in_sample for row in experiment.declared_rows(spec.data)]
+
+
+def rows_digest(experiment: Experiment, suite: str) -> str:
+    return digest(sorted(row.input for row in experiment.declared_rows(experiment.lab.suites[suite].data)))
+
+
+class Contest:
+    def __init__(self, experiment: Experiment, gate: str) -> None:
+        self.experiment = experiment
+        self.gate = gate
+        self.spec = spec = experiment.lab.gates[gate]
+        self.written_criteria = [self._spelt(Criterion.parse(text)) for text in spec.criteria]
+        primary = primary_metric(experiment.lab, spec)
+        self.primary = primary and self._with_option_spelt(primary)
+        self.entrants = {name: Entrant(experiment, experiment.candidate(name), spec.suites) for name in spec.entrants}
+        self.control = self.entrants[spec.control] if spec.control else None
+        self._refuse_calibration_on_its_rows()
+        self.promoted = experiment.snapshot.incumbents.get(gate)
+        self.incumbent = self._incumbent()
+
+    def _with_option_spelt(self, metric: MetricName) -> MetricName:
+        suite = self.experiment.lab.suites[metric.suite]
+        if metric.option in (None, "*") or not isinstance(suite, ChoiceSuite):
+            return metric
+        names = self.experiment.question(suite.choice).names
+        if option := next((name for name in names if fold(name) == fold(metric.option or "")), None):
+            return replace(metric, option=option)
+        problem = f"in {metric}, {metric.option!r} is not an option. {suggest(metric.option or '', names)}"
+        raise refusal(f"[gates.{self.gate}]", problem)
+
+    def _spelt(self, criterion: Criterion) -> Criterion:
+        return replace(criterion, metric=self._with_option_spelt(criterion.metric))
+
+    @cached_property
+    def criteria(self) -> list[Criterion]:
+        """With each `*` spelt out as the options that have rows."""
+        criteria = []
+        for criterion in self.written_criteria:
+            metric = criterion.metric
+            targets = {row.target for row in suite_rows(self.experiment, metric.suite).rows} - {""}
+            options = sorted(targets) if metric.option == "*" and targets else [metric.option]
+            criteria += [replace(criterion, metric=replace(metric, option=option)) for option in options]
+        return criteria
+
+    def _refuse_calibration_on_its_rows(self) -> None:
+        parts = {part for entrant in self.entrants.values() for part in entrant.candidate.whole()}
+        for part in parts:
+            if isinstance(part, Composition) and part.spec.calibrate:
+                tested = {row.place for row in tested_rows(self.experiment, self.spec.suites)}
+                if any(row.place in tested for row in part.calibration_rows()):
+                    raise refusal(
+                        f"[candidates.{part.name}] calibrate",
+                        f"[gates.{self.gate}] scores rows of {part.spec.calibrate}. Calibrate on training or dev rows.",
+                    )
+
+    def _incumbent(self) -> Entrant | None:
+        """Return what is in service: at first the control. None if that is nothing, or can no longer be run."""
+        if not self.promoted:
+            return self.control
+        if same := next((e for e in self.entrants.values() if e.content == self.promoted.content), None):
+            return same
+        if not self.promoted.snapshot:
+            return None
+        then = Experiment(self.promoted.snapshot, self.experiment.folder, self.experiment.book)
+        return Entrant(self.experiment, then.candidate(self.promoted.candidate), self.spec.suites)
+
+    @property
+    def complete(self) -> bool:
+        return all(entrant.complete for entrant in (*self.entrants.values(), self.incumbent) if entrant)
+
+    @cached_property
+    def rows(self) -> str:
+        """Names the rows on which promotion is decided."""
+        return rows_digest(self.experiment, self.primary.suite if self.primary else self.spec.suites[0])
+
+
+def contest(experiment: Experiment, gate: str) -> Contest:
+    return experiment.once(("contest", gate), lambda: Contest(experiment, gate))

@@ -1,0 +1,102 @@
+"""The limitations that apply to a scorecard."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from gatelab.jobs.candidates.recorded import RecordedCandidate
+from gatelab.jobs.scoring.card import CandidateCard
+from gatelab.jobs.scoring.contest import Contest, tested_rows
+from gatelab.jobs.scoring.locks import family
+from gatelab.jobs.scoring.provenance import calls_of
+from gatelab.store.errors import listing
+from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.references import closure, underlying_data
+from gatelab.store.lab.schema import Rule
+from gatelab.store.lockfile import LockFile
+
+_WIDE = 0.1
+
+
+def limitations(contest: Contest, cards: dict[str, CandidateCard], lock: LockFile) -> list[str]:
+    return [*_of_keys(contest), *_of_training(contest), *_of_answers(contest, cards), *_of_history(contest, lock)]
+
+
+def _of_keys(contest: Contest) -> Iterator[str]:
+    experiment, lab = contest.experiment, contest.experiment.lab
+    for suite in (name for name in contest.spec.suites if not lab.suites[name].in_sample):
+        name = split_source(lab.suites[suite].data)[0]
+        writers = set(lab.data[underlying_data(lab, name)].written_by)
+        if name in lab.labels:
+            declared = {row.id for row in experiment.declared_rows(lab.suites[suite].data)}
+            left = [e for e in experiment.ledger(name).entries if e.row.id in declared and e.fate != "admitted"]
+            disputed = sum(entry.fate == "disputed" for entry in left)
+            yield (
+                f"The keys of {suite} are the consensus of {listing(lab.labels[name].sources)}, not independent "
+                f"verification. Left out: {disputed} disputed rows, and {len(left) - disputed} others."
+            )
+            writers |= closure(lab, lab.labels[name].sources) & {*lab.models, *lab.candidates, *lab.train}
+        elif writers:
+            yield f"The keys of {suite} were written by {listing(sorted(writers))}."
+        for entrant in contest.entrants:
+            involved = closure(lab, [entrant])
+            rules = [rule for member in involved if isinstance(rule := lab.candidates.get(member), Rule)]
+            if shared := writers & involved:
+                yield f"{entrant} rests on {listing(sorted(shared))}, which also wrote the keys of {suite}."
+            elif shared := writers & {writer for rule in rules for writer in rule.written_by}:
+                yield f"The table of {entrant} and the keys of {suite} both come from {listing(sorted(shared))}."
+
+
+def _of_training(contest: Contest) -> Iterator[str]:
+    trainings = {training.name: training for entrant in contest.entrants.values() for training in entrant.trainings}
+    if seeded := [name for name, training in trainings.items() if training.base]:
+        yield f"One fit with one seed stands for {listing(seeded)}."
+    for name, training in trainings.items():
+        report = training.report()
+        if leaks := sum(count for reason, count in report.left_out.items() if "held-out" in reason):
+            yield f"{leaks} training rows of {name} were left out for being held out, or too like a held-out row."
+        tested = {row.group for row in tested_rows(contest.experiment, contest.spec.suites)}
+        taught = {text for text, _ in training.examples}
+        if known := tested & {row.group for row in training.table_rows if row.input in taught}:
+            yield (
+                f"{name} also learned from an operation table that lists {len(known)} of the gate's groups. "
+                "Like a rule, it knows those by name and example."
+            )
+        if report.unlearned_options:
+            yield f"{name} had no training rows for {listing(report.unlearned_options)}, and never answers so."
+        if cut := max((link.rows_cut for link in report.links), default=0):
+            yield f"{cut} training rows of {name} were longer than `max_length`, and were cut."
+
+
+def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[str]:
+    figures = [card.metrics[str(contest.primary)] for card in cards.values()] if contest.primary else []
+    widest = max((f.high - f.low for f in figures if f.high is not None and f.low is not None), default=0)
+    if widest > _WIDE:
+        yield f"Intervals on {contest.primary} are up to {widest * 100:.0f} points wide, so small differences mean little."
+    for name, card in cards.items():
+        if card.unscored:
+            causes = "; ".join(f"{count} {cause}" for cause, count in card.unscored.items())
+            yield f"Unscored answers count against {name}: {causes}."
+    cut = [call.model.name for call in calls_of(contest) if call.stored.reply.input_cut]
+    for name in dict.fromkeys(cut):
+        yield f"{name} read only the start of {cut.count(name)} rows that were too long for it."
+
+
+def _of_history(contest: Contest, lock: LockFile) -> Iterator[str]:
+    entered = {entrant.content for entrant in contest.entrants.values()}
+    if earlier := {tried.content: tried.candidate for tried in family(contest, lock) if tried.content not in entered}:
+        names = listing(dict.fromkeys(earlier.values()))
+        yield f"Earlier tries on these rows: {len(earlier)} ({names}). Holm's correction counts them."
+    if gate_lock := lock.gates.get(contest.gate):
+        locked_at = datetime.fromisoformat(gate_lock.locked_at).timestamp()
+        before = {call.model.name for call in calls_of(contest) if call.stored.at < locked_at}
+        parts = [part for entrant in contest.entrants.values() for part in entrant.candidate.whole()]
+        before |= {part.name for part in parts if isinstance(part, RecordedCandidate)}
+        if before:
+            yield f"Answers of {listing(sorted(before))} were made elsewhere, or before the gate was locked."
+        if gate_lock.amendments:
+            yield "The gate was amended after it was locked."
+    for seal in lock.seals:
+        if seal.opened_at and seal.data in contest.experiment.lab.data:
+            yield f"{seal.data}:{seal.split} was unsealed on {seal.opened_at[:10]}: {seal.reason}"
+    if contest.promoted and not contest.incumbent:
+        yield f"{contest.promoted.candidate} has changed since it was promoted, and the copy that was kept is gone."

@@ -1,0 +1,121 @@
+"""Locks all that decides a gate's verdict, and refuses a change to it."""
+
+from typing import Any
+
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.scoring.contest import Contest, rows_digest
+from gatelab.jobs.scoring.suites import suite_questions
+from gatelab.store.content import digest, fold
+from gatelab.store.data.datasets import cuts_key
+from gatelab.store.db.runs import looks_at
+from gatelab.store.errors import LabError
+from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.schema import ChoiceSuite
+from gatelab.store.lockfile import GateLock, LockFile, Seal, Try
+
+_DIGEST = "sha256:"
+
+
+def definition(contest: Contest) -> dict[str, Any]:
+    spec = contest.spec
+    locked: dict[str, Any] = {
+        "criteria": sorted(criterion.canonical for criterion in contest.written_criteria),
+        "primary": contest.primary and str(contest.primary),
+        "margin": spec.margin,
+        "require": spec.require,
+        "control": spec.control,
+        "control's content": contest.control and _DIGEST + contest.control.content,
+        "suites": sorted(spec.suites),
+    }
+    for suite in sorted(spec.suites):
+        locked |= {f"{suite}: {key}": value for key, value in _suite_definition(contest.experiment, suite).items()}
+    return {key: value for key, value in locked.items() if value not in (None, {})}
+
+
+def _suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
+    spec = experiment.lab.suites[suite]
+    locked: dict[str, Any] = {"kind": spec.kind, "decoding": spec.decoding()}
+    if isinstance(spec, ChoiceSuite):
+        questions = suite_questions(experiment, spec)
+        options = sorted((option.name, option.description) for option in questions[0].options)
+        locked |= {"question": questions[0].text, "options": dict(options), "orders": len(questions)}
+    else:
+        locked |= {"grader": spec.grader, "loop_threshold": spec.loop_threshold}
+    if spec.in_sample:
+        return locked | {"in_sample": spec.data}
+    rows = experiment.declared_rows(spec.data)
+    keyed_by_ledger = split_source(spec.data)[0] in experiment.lab.labels
+    keys = (
+        experiment.rows_content(spec.data)
+        if keyed_by_ledger
+        else digest(sorted((r.input, fold(r.target)) for r in rows))
+    )
+    return locked | {
+        "row count": len(rows),
+        "rows": _DIGEST + rows_digest(experiment, suite),
+        "keys": _DIGEST + keys,
+        "groups": _DIGEST + digest(sorted((row.input, row.group) for row in rows)),
+    }
+
+
+def changes(contest: Contest, lock: GateLock) -> list[str]:
+    before, now = lock.definition, definition(contest)
+    changed = [key for key in dict.fromkeys([*before, *now]) if before.get(key) != now.get(key)]
+    # Other rows have other keys and groups, which goes without saying.
+    implied = {
+        f"{key.removesuffix('rows')}{part}" for key in changed if key.endswith(": rows") for part in ("keys", "groups")
+    }
+    return [_described(key, before.get(key), now.get(key)) for key in changed if key not in implied]
+
+
+def _described(key: str, before: Any, now: Any) -> str:
+    if isinstance(before, dict) and isinstance(now, dict):
+        before, now = ([f"{name} = {value!r}" for name, value in table.items()] for table in (before, now))
+    if isinstance(before, list) and isinstance(now, list):
+        parts = [f"removed {item}" for item in before if item not in now]
+        return f"{key}: {', '.join(parts + [f'added {item}' for item in now if item not in before])}"
+    if str(before).startswith(_DIGEST) or str(now).startswith(_DIGEST):
+        return f"{key} changed"
+    return f"{key}: was {'unset' if before is None else before}, now {'unset' if now is None else now}"
+
+
+def require_unchanged(contest: Contest, lock: LockFile) -> None:
+    if contest.gate in lock.gates and (changed := changes(contest, lock.gates[contest.gate])):
+        raise LabError(
+            f"The gate {contest.gate!r} is locked in gates.lock, and has changed:\n"
+            + "".join(f"  - {change}\n" for change in changed)
+            + f"Undo that, or put it on the record with `gatelab lock {contest.gate} --amend REASON`."
+        )
+
+
+def lock_gate(contest: Contest, lock: LockFile) -> None:
+    require_unchanged(contest, lock)
+    if contest.gate not in lock.gates:
+        lock.gates[contest.gate] = GateLock(definition=definition(contest))
+
+
+def record_tries(contest: Contest, lock: LockFile) -> None:
+    """Before any answer is asked for, so that a run that is watched and cancelled still counts."""
+    entered = {entrant.content: name for name, entrant in contest.entrants.items() if entrant is not contest.control}
+    for content, name in (looks_at(contest.experiment.book.db, contest.rows) | entered).items():
+        if not any(
+            (tried.gate, tried.rows, tried.content) == (contest.gate, contest.rows, content) for tried in lock.tries
+        ):
+            lock.tries.append(Try(gate=contest.gate, rows=contest.rows, candidate=name, content=content))
+
+
+def family(contest: Contest, lock: LockFile) -> list[Try]:
+    """Return every try on these rows. Renaming the gate, or amending its rows, does not forget them."""
+    return [tried for tried in lock.tries if tried.rows == contest.rows or tried.gate == contest.gate]
+
+
+def record_data(experiment: Experiment, lock: LockFile) -> None:
+    """Keep seals and date cuts, so that editing the lab file or adding rows cannot move them."""
+    for name, dataset in experiment.snapshot.data.items():
+        spec = experiment.lab.data[name]
+        recorded = {seal.split for seal in lock.seals_on(name, spec.path)}
+        lock.seals += [
+            Seal(data=name, path=spec.path, split=split) for split in dataset.sealed if split not in recorded
+        ]
+        if dataset.date_cuts:
+            lock.date_cuts.setdefault(cuts_key(name, spec), dataset.date_cuts)

@@ -1,0 +1,77 @@
+"""What a scorecard cost, and what it was made from."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from gatelab.backends.models import Endpoint, Function, LanguageModel
+from gatelab.backends.protocol import Decoding
+from gatelab.jobs.candidates.prompted import PromptedCandidate
+from gatelab.jobs.plan.book import Call
+from gatelab.jobs.scoring.card import Cost
+from gatelab.jobs.scoring.contest import Contest
+from gatelab.jobs.scoring.locks import definition
+from gatelab.store.content import digest
+from gatelab.store.db.runs import Run
+from gatelab.store.lockfile import LockFile
+
+
+def calls_of(contest: Contest) -> list[Call]:
+    """Return each stored answer that the gate's figures rest on, once."""
+
+    def gather() -> list[Call]:
+        sittings = [sitting for entrant in contest.entrants.values() for sitting in entrant.sittings.values()]
+        return list({c.stored.id: c for s in sittings for answer in s.every_answer for c in answer.calls}.values())
+
+    return contest.experiment.once(("calls", contest.gate), gather)
+
+
+def cost(contest: Contest, run: Run) -> Cost:
+    calls = calls_of(contest)
+    replies = [call.stored.reply for call in calls]
+    priced = [call.cost or 0 for call in calls if isinstance(call.model, Endpoint) and call.model.spec.price]
+    return Cost(
+        wall_seconds=run.finished and run.finished - run.at,
+        model_seconds=sum(reply.seconds or 0 for reply in replies),
+        answers=len(calls),
+        tokens_in=sum(reply.tokens_in for reply in replies),
+        tokens_out=sum(reply.tokens_out for reply in replies),
+        money=sum(priced) if priced else None,
+    )
+
+
+def _day(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).date().isoformat()
+
+
+def provenance(contest: Contest, lock: LockFile, run: Run) -> dict[str, Any]:
+    experiment, snapshot = contest.experiment, contest.experiment.snapshot
+    by_model: dict[str, list[Call]] = {}
+    for call in calls_of(contest):
+        by_model.setdefault(call.model.name, []).append(call)
+    parts = {part.name: part for entrant in contest.entrants.values() for part in entrant.candidate.whole()}
+    decoding = {name: Decoding(**p.decoding) for name, p in parts.items() if isinstance(p, PromptedCandidate)}
+    by_suite = {name: settings for name in contest.spec.suites if (settings := experiment.lab.suites[name].decoding())}
+    return {
+        "run": run.id,
+        "date": _day(run.at),
+        "locked_at": lock.gates[contest.gate].locked_at if contest.gate in lock.gates else None,
+        "lock": digest(definition(contest)),
+        "data": {suite: experiment.rows_content(experiment.lab.suites[suite].data) for suite in contest.spec.suites},
+        "weights": {name: _weights(calls) for name, calls in by_model.items()},
+        "decoding": {name: asdict(settings) for name, settings in decoding.items()} | by_suite,
+        "versions": snapshot.versions,
+        "hardware": snapshot.hardware or None,
+    }
+
+
+def _weights(calls: list[Call]) -> str:
+    model = calls[0].model
+    if isinstance(model, Endpoint):
+        days = dict.fromkeys(_day(pick(call.stored.at for call in calls)) for pick in (min, max))
+        return f"{model.spec.name} behind an endpoint, asked {' to '.join(days)}"
+    if isinstance(model, Function):
+        return f"{model.file.name} {model.key}"
+    weights = vars(model)["weights"]
+    dtype = f" in {model.dtype}" if isinstance(model, LanguageModel) else ""
+    return f"{f'{weights.location}@' if weights.on_hub else ''}{weights.content}{dtype}"

@@ -1,0 +1,82 @@
+"""One candidate's answers to one suite."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+
+from gatelab.jobs.candidates.base import Candidate, Question
+from gatelab.jobs.candidates.orders import in_orders
+from gatelab.jobs.plan.book import Answer, Waits, waits_of
+from gatelab.jobs.plan.experiment import Experiment, Rows
+from gatelab.store.content import draw
+from gatelab.store.data.rows import Row
+from gatelab.store.errors import LabError
+from gatelab.store.lab.schema import ChoiceSuite, Suite
+
+
+@dataclass
+class Sitting:
+    suite: str
+    spec: Suite
+    rows: list[Row]
+    """Those that have all their answers, which once nothing waits is every row."""
+    orders: list[list[str]]
+    answers: list[list[Answer]]
+    """By order, then by row. A candidate that cannot see the order has one list."""
+    withheld: list[list[Answer]] | None
+    sees_order: bool
+    pending: int
+    waits: Waits
+
+    @cached_property
+    def every_answer(self) -> list[Answer]:
+        return [answer for in_order in (*self.answers, *(self.withheld or ())) for answer in in_order]
+
+
+def suite_rows(experiment: Experiment, suite: str) -> Rows:
+    def read() -> Rows:
+        spec = experiment.lab.suites[suite]
+        rows, waits = experiment.rows(spec.data, spec.choice if isinstance(spec, ChoiceSuite) else None)
+        if unkeyed := None if waits else next((row for row in rows if not row.target), None):
+            raise LabError(
+                f"{unkeyed.place} (id {unkeyed.id}) has no target, so [suites.{suite}] cannot score it. "
+                "Fill it in, or name the right column with `target`."
+            )
+        return Rows(rows, waits)
+
+    return experiment.once(("suite rows", suite), read)
+
+
+def suite_questions(experiment: Experiment, spec: ChoiceSuite) -> list[Question]:
+    return in_orders(replace(experiment.question(spec.choice), decoding=spec.decoding()), spec.orders)
+
+
+def sit(experiment: Experiment, candidate: Candidate, suite: str, limit: int | None = None) -> Sitting:
+    return experiment.once(("sitting", candidate, suite, limit), lambda: _sit(experiment, candidate, suite, limit))
+
+
+def _sit(experiment: Experiment, candidate: Candidate, suite: str, limit: int | None) -> Sitting:
+    spec = experiment.lab.suites[suite]
+    rows, row_waits = suite_rows(experiment, suite)
+    if limit:
+        rows = sorted(rows, key=lambda row: draw("sample", row.input))[:limit]
+    orders, withheld = [], []
+    with experiment.book.later(row_waits):
+        if isinstance(spec, ChoiceSuite):
+            questions = suite_questions(experiment, spec)
+            orders = [question.names for question in questions]
+            asked = questions if candidate.sees_order else questions[:1]
+            answers = [candidate.choose(rows, question) for question in asked]
+            if not spec.in_sample and candidate.operations() & {row.group for row in rows}:
+                withheld = [candidate.choose(rows, replace(question, withheld=True)) for question in asked]
+        else:
+            answers = [candidate.generate(rows, spec.decoding())]
+    waits = row_waits.union(*map(waits_of, answers + withheld))
+    pending = 0
+    if waits:
+        complete = [
+            not row_waits and not any(a.waits for a in of_row) for of_row in zip(*answers, *withheld, strict=True)
+        ]
+        rows, pending = list(compress(rows, complete)), complete.count(False)
+        answers, withheld = ([list(compress(each, complete)) for each in lists] for lists in (answers, withheld))
+    return Sitting(suite, spec, rows, orders, answers, withheld or None, candidate.sees_order, pending, waits)

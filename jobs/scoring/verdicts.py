@@ -1,0 +1,113 @@
+"""From samples to figures, findings and comparisons."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from gatelab.jobs.scoring.card import Comparison, Figure, Finding, Verdict
+from gatelab.jobs.scoring.samples import Sample, Share
+from gatelab.jobs.stats.intervals import ALPHA, Interval, rows_to_settle
+from gatelab.store.lab.criteria import Criterion, MetricName
+
+
+class _Difference(Sample):
+    """A candidate minus its opponent, on the same rows in the same order."""
+
+    def __init__(self, own: Sample, theirs: Sample) -> None:
+        self.own, self.theirs = own, theirs
+        self.n, self.unscored, self.groups = min(own.n, theirs.n), own.unscored + theirs.unscored, own.groups
+
+    def value(self, top: bool) -> float:
+        return self.own.value(top) - self.theirs.value(not top)
+
+    def interval(self, top: bool, alpha: float) -> Interval:
+        return self.own.interval_over(self.theirs, top, alpha)
+
+
+def _differences(own: Sequence[Sample], theirs: Sequence[Sample]) -> list[_Difference]:
+    # One that cannot see the order has a single sample, which stands for every order.
+    return [_Difference(own[i % len(own)], theirs[i % len(theirs)]) for i in range(max(len(own), len(theirs)))]
+
+
+def _worst(metric: MetricName, values: Iterable[float]) -> float:
+    return min(values) if metric.higher_is_better else max(values)
+
+
+def _worst_order(metric: MetricName, samples: Sequence[Sample]) -> int:
+    values = [sample.value(not metric.higher_is_better) for sample in samples]
+    return values.index(_worst(metric, values))
+
+
+def figure(metric: MetricName, samples: Sequence[Sample]) -> Figure:
+    """In the worst order, with unscored rows counted against."""
+    if not all(sample.n for sample in samples):
+        return Figure(None, None, None, 0, 0)
+    sample, top = samples[_worst_order(metric, samples)], not metric.higher_is_better
+    return Figure(sample.value(top), *sample.interval(top, ALPHA), sample.n, sample.unscored)
+
+
+def compare(metric: MetricName, own: Sequence[Sample], theirs: Sequence[Sample]) -> Comparison | None:
+    differences = _differences(own, theirs)
+    if not all(difference.n for difference in differences):
+        return None
+    least, top = differences[_worst_order(metric, differences)], not metric.higher_is_better
+    comparison = Comparison(least.value(top), *least.interval(top, ALPHA), least.own.p_against(least.theirs, top))
+    if isinstance(least.own, Share) and isinstance(least.theirs, Share):
+        gains = [-gain if top else gain for gain in least.own.gains(least.theirs, top)]
+        comparison.gained, comparison.lost = sum(gain > 1e-9 for gain in gains), sum(gain < -1e-9 for gain in gains)
+    return comparison
+
+
+def apply(criterion: Criterion, own: Sequence[Sample], control: Sequence[Sample], require_interval: bool) -> Finding:
+    metric = criterion.metric
+    samples = _differences(own, control) if criterion.against_control else own
+    finding = Finding(str(criterion), str(metric), "undecided", against_control=criterion.against_control)
+    if not all(sample.n for sample in samples):
+        finding.reason = "no rows measure it"
+        return finding
+    worst, top = samples[_worst_order(metric, samples)], not metric.higher_is_better
+    finding.value = worst.value(top)
+    passes = criterion.holds(finding.value)
+    if passes != criterion.holds(_worst(metric, (sample.value(not top) for sample in samples))):
+        finding.reason = "unscored rows could turn it"
+        return finding
+
+    # Every order must clear the bad side; on the good side any one may fall short, which has that many chances.
+    alphas = {top: ALPHA, not top: ALPHA / len(samples)}
+    low, high = (_worst(metric, (s.interval(side, alphas[side])[side] for s in samples)) for side in (False, True))
+    finding.settled = criterion.holds(low) == criterion.holds(high) == passes
+    if not finding.settled:
+        upwards = criterion.threshold > finding.value
+        _note_rows_needed(finding, criterion, worst, top, alphas[upwards], high if upwards else low)
+    if require_interval and not finding.settled:
+        finding.reason = "its interval holds the threshold"
+    else:
+        finding.verdict = "pass" if passes else "fail"
+    return finding
+
+
+def _note_rows_needed(
+    finding: Finding, criterion: Criterion, sample: Sample, top: bool, alpha: float, end: float
+) -> None:
+    value = sample.value(top)
+    if math.isclose(value, criterion.threshold, abs_tol=1e-12):
+        return
+    if isinstance(sample, Share):
+        factor = rows_to_settle(value, criterion.threshold, alpha) / sample.effective_rows(top)
+    else:
+        factor = ((end - value) / (criterion.threshold - value)) ** 2
+    if math.isfinite(factor) and factor > 1:
+        finding.rows_to_settle = math.ceil(factor * sample.n)
+        finding.groups_to_settle = math.ceil(factor * len(set(sample.groups))) if sample.groups else None
+
+
+def overall(findings: Sequence[Finding]) -> Verdict:
+    verdicts = {finding.verdict for finding in findings}
+    return "fail" if "fail" in verdicts else "undecided" if "undecided" in verdicts or not verdicts else "pass"
+
+
+def promotion_grounds(metric: MetricName, comparison: Comparison, margin: float | None) -> str | None:
+    """Return "a gain" or "parity", or None where neither is shown."""
+    least_gain = comparison.low if metric.higher_is_better else -comparison.high
+    if comparison.p_holm is not None and comparison.p_holm <= ALPHA and least_gain > 0:
+        return "a gain"
+    return "parity" if margin is not None and least_gain > -margin else None

@@ -1,0 +1,1 @@
+"""The work itself: asking, labelling and training."""

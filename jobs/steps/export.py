@@ -1,0 +1,136 @@
+"""Takes a candidate out of the lab, as a small lab of its own that needs no data and no training."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from gatelab.jobs.candidates.base import Candidate
+from gatelab.jobs.candidates.compose import Composition
+from gatelab.jobs.candidates.direct import DecisionCandidate, TrainedCandidate
+from gatelab.jobs.candidates.prompted import PromptedCandidate
+from gatelab.jobs.candidates.recorded import RecordedCandidate, require_distinct_ids
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.store.data.rows import Row
+from gatelab.store.errors import LabError
+from gatelab.store.folder import LAB_FILE
+from gatelab.store.lab import schema
+from gatelab.store.lab.fields import Table
+
+
+def write_records(path: Path, records: Iterable[dict[str, Any]]) -> str:
+    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), encoding="utf-8")
+    return path.name
+
+
+class Exporter:
+    def __init__(
+        self,
+        experiment: Experiment,
+        folder: Path,
+        choice: str | None,
+        copy: Callable[[str, str], object] = shutil.copy2,
+    ) -> None:
+        self._experiment = experiment
+        self._snapshot = experiment.snapshot
+        self._folder = folder
+        self._choice = choice
+        self._copy = copy
+        self._tables: dict[str, dict[str, Any]] = {
+            section: {} for section in ("choices", "data", "models", "candidates")
+        }
+
+    def write(self, name: str, recorded_rows: list[Row] | None = None) -> None:
+        """Recorded answers are kept for `recorded_rows`; without those, a recorded member is refused."""
+        import tomli_w
+
+        if self._choice:
+            question = self._experiment.question(self._choice)
+            options = {option.name: option.description for option in question.options}
+            self._tables["choices"][self._choice] = {"question": question.text, "options": options}
+        self._add(self._experiment.candidate(name), recorded_rows)
+        tables = {section: entries for section, entries in self._tables.items() if entries}
+        heading = f"# The candidate {name}. In this folder: gatelab ask {name} TEXT\n\n"
+        (self._folder / LAB_FILE).write_text(heading + tomli_w.dumps(tables), encoding="utf-8")
+
+    def _add(self, candidate: Candidate, recorded_rows: list[Row] | None) -> None:
+        lab, name = self._experiment.lab, candidate.name
+        if name in self._tables["candidates"]:
+            return
+        spec = lab.candidates.get(name)
+        table = _settings(spec) if spec else {}
+        if isinstance(candidate, PromptedCandidate):
+            self._add_model(candidate.model.name)
+            if not isinstance(spec, schema.Prompted):
+                return
+            table |= self._prompt(candidate, spec)
+        elif isinstance(candidate, TrainedCandidate | DecisionCandidate):
+            model = candidate.training.model if isinstance(candidate, TrainedCandidate) else candidate.model
+            assert model
+            shutil.copytree(model.weights.location, self._folder / name, copy_function=self._copy)
+            table = {"kind": "decision", "path": name}
+        elif isinstance(candidate, RecordedCandidate):
+            table = {"kind": "recorded", "path": self._recorded(candidate, recorded_rows)}
+        elif isinstance(spec, schema.Python):
+            (self._folder / f"{name}.py").write_text(self._snapshot.texts[spec.file], encoding="utf-8")
+            table["function"] = f"{name}.py:{spec.function.rpartition(':')[2]}"
+        elif isinstance(spec, schema.Rule):
+            table |= self._rule(name, spec)
+        elif isinstance(candidate, Composition) and candidate.spec.calibrate and self._choice:
+            del table["calibrate"], table["max_miss"]
+            table["threshold"] = candidate.threshold(self._experiment.question(self._choice))[0]
+        self._tables["candidates"][name] = table
+        for part in candidate.parts():
+            self._add(part, recorded_rows)
+
+    def _pinned(self, written: str) -> str:
+        weights = self._snapshot.weights[written]
+        return f"{weights.location}@{weights.content}" if weights.on_hub else weights.location
+
+    def _add_model(self, name: str) -> None:
+        spec = self._experiment.lab.models[name]
+        pinned = {"weights": self._pinned(spec.weights)} if isinstance(spec, schema.LocalModel) else {}
+        self._tables["models"][name] = _settings(spec) | pinned
+
+    def _prompt(self, candidate: PromptedCandidate, spec: schema.Prompted) -> dict[str, Any]:
+        table: dict[str, Any] = {"system": [f"{candidate.name}-{number + 1}.md" for number in range(len(spec.system))]}
+        for block, file in zip(spec.system, table["system"], strict=True):
+            (self._folder / file).write_text(self._snapshot.texts[block] + "\n", encoding="utf-8")
+        for key, rows in (("examples", candidate.examples), ("debias", candidate.debias_rows)):
+            if rows:
+                table[key] = f"{candidate.name}-{key}"
+                records = ({"input": row.input, "target": row.target} for row in rows)
+                self._tables["data"][table[key]] = {
+                    "path": write_records(self._folder / f"{table[key]}.jsonl", records)
+                }
+        return table
+
+    def _rule(self, name: str, spec: schema.Rule) -> dict[str, Any]:
+        records = (
+            {
+                "operation": op.name,
+                "option": op.option,
+                "description": op.description,
+                "examples": "|".join(op.examples),
+            }
+            for op in self._snapshot.operations[name]
+        )
+        stem = spec.stem if spec.stem in self._experiment.lab.tables() else self._pinned(spec.stem)
+        return {"table": write_records(self._folder / f"{name}.jsonl", records), "stem": stem}
+
+    def _recorded(self, candidate: RecordedCandidate, rows: list[Row] | None) -> str:
+        if rows is None:
+            raise LabError(f"{candidate.name!r} is recorded, so it cannot answer outside the lab. Export another.")
+        require_distinct_ids(candidate.name, rows, {})
+        rows = list({row.id: row for row in rows}.values())
+        records = (
+            {"id": row.id, "order": order, "answer": cell}
+            for order in self._snapshot.recorded.get(candidate.name) or [""]
+            for row, cell in zip(rows, candidate.cells(rows, order), strict=True)
+        )
+        return write_records(self._folder / f"{candidate.name}.jsonl", records)
+
+
+def _settings(spec: Table) -> dict[str, Any]:
+    return spec.model_dump(mode="json", exclude_defaults=True)

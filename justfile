@@ -1,0 +1,141 @@
+# Recipes that name a gatelab command run in the folder that you call them from, so they work on any lab.
+
+set positional-arguments
+
+bin := justfile_directory() / ".venv/bin"
+gatelab := quote(bin / "gatelab")
+
+[private]
+default:
+    @{{ quote(just_executable()) }} --justfile {{ quote(justfile()) }} --list --unsorted
+
+# Open the console
+[no-cd, no-exit-message]
+console *args:
+    @{{ gatelab }} "$@"
+
+# Run a whole example lab
+[no-cd, no-exit-message]
+demo *args:
+    @{{ gatelab }} demo "$@"
+
+# Start a lab from an example or your own table
+[no-cd, no-exit-message]
+init *args:
+    @{{ gatelab }} init "$@"
+
+# Validate, and show what is stale
+[no-cd, no-exit-message]
+check *args:
+    @{{ gatelab }} check "$@"
+
+# Bring the lab up to date
+[no-cd, no-exit-message]
+run *args:
+    @{{ gatelab }} run "$@"
+
+# Label a ledger
+[no-cd, no-exit-message]
+label *args:
+    @{{ gatelab }} label "$@"
+
+# Train a Decision
+[no-cd, no-exit-message]
+train *args:
+    @{{ gatelab }} train "$@"
+
+# Lock and run a gate
+[no-cd, no-exit-message]
+gate *args:
+    @{{ gatelab }} gate "$@"
+
+# Show or export a scorecard
+[no-cd, no-exit-message]
+scorecard *args:
+    @{{ gatelab }} scorecard "$@"
+
+# Take a quick look at a candidate
+[no-cd, no-exit-message]
+try *args:
+    @{{ gatelab }} try "$@"
+
+# Use a candidate
+[no-cd, no-exit-message]
+ask *args:
+    @{{ gatelab }} ask "$@"
+
+# Take a candidate or a ledger out of the lab
+[no-cd, no-exit-message]
+export *args:
+    @{{ gatelab }} export "$@"
+
+# Settle disputes, or audit a ledger
+[no-cd, no-exit-message]
+review *args:
+    @{{ gatelab }} review "$@"
+
+# Lock a gate, or amend its lock
+[no-cd, no-exit-message]
+lock *args:
+    @{{ gatelab }} lock "$@"
+
+# Open a sealed split
+[no-cd, no-exit-message]
+unseal *args:
+    @{{ gatelab }} unseal "$@"
+
+# Put a candidate into service
+[no-cd, no-exit-message]
+promote *args:
+    @{{ gatelab }} promote "$@"
+
+# List the jobs
+[no-cd, no-exit-message]
+jobs *args:
+    @{{ gatelab }} jobs "$@"
+
+# Print a job's log
+[no-cd, no-exit-message]
+logs *args:
+    @{{ gatelab }} logs "$@"
+
+# Follow the jobs to their end
+[no-cd, no-exit-message]
+wait *args:
+    @{{ gatelab }} wait "$@"
+
+# Stop a job
+[no-cd, no-exit-message]
+cancel *args:
+    @{{ gatelab }} cancel "$@"
+
+# Queue a job again
+[no-cd, no-exit-message]
+retry *args:
+    @{{ gatelab }} retry "$@"
+
+# Run the tests
+test *args:
+    .venv/bin/pytest --numprocesses 2 --dist loadgroup "$@"
+
+# Check style, types and imports
+lint:
+    .venv/bin/ruff check .
+    .venv/bin/ruff format --check .
+    mkdir -p build/types/gatelab
+    for folder in console jobs backends store; do ln -sfn ../../../$folder build/types/gatelab/$folder; done
+    .venv/bin/mypy
+    .venv/bin/lint-imports
+
+# Build the CLINC output-mode lab: clinc DATA_FOLDER LAB_FOLDER
+[no-cd]
+clinc *args:
+    @{{ quote(bin / "python") }} -P {{ quote(justfile_directory() / "benchmarks/clinc_lab.py") }} "$@"
+
+# Time 2,000 probes on an endpoint that answers at once, and a rerun
+overhead *args:
+    @.venv/bin/python -P benchmarks/overhead.py "$@"
+
+# Compare the estimated and the measured memory of some encoder recipes
+memory *args:
+    @.venv/bin/python -P benchmarks/memory.py "$@"

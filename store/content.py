@@ -1,0 +1,30 @@
+"""When two things count as the same: digests of content, and loose spellings of a name."""
+
+import hashlib
+import re
+import unicodedata
+
+from pydantic_core import to_json
+
+_WORD = re.compile(r"\w+")
+
+
+def digest(*parts: object) -> str:
+    """Hash JSON-like values, dataclasses and pydantic models. A dictionary's order counts."""
+    return hashlib.sha256(to_json(parts)).hexdigest()[:32]
+
+
+def draw(*parts: object) -> float:
+    """Return a number in [0, 1) that looks random but depends only on the parts."""
+    return int(digest(*parts)[:12], 16) / 16**12
+
+
+def fold(name: str) -> str:
+    """Ignore letter case and stray spaces in a header, a label or a split."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def bare_words(text: str) -> str:
+    """Ignore punctuation too, unless the text has nothing else."""
+    folded = fold(text)
+    return " ".join(_WORD.findall(folded)) or folded

@@ -1,0 +1,113 @@
+"""Turns the lab's data tables into rows, leaving out all that is sealed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from gatelab.store.content import digest, fold
+from gatelab.store.data.rows import Dataset, Row
+from gatelab.store.data.splits import draw_at_random, draw_by_date, sortable_date
+from gatelab.store.data.tables import Sheet, read_sheet
+from gatelab.store.errors import LabError, suggest
+from gatelab.store.lab.references import refusal
+from gatelab.store.lab.schema import Data, Lab, Recorded
+from gatelab.store.lockfile import LockFile
+
+
+class Datasets:
+    """Every data table of a lab. All are read, since a text that is sealed in one is sealed in all."""
+
+    def __init__(self, root: Path, lab: Lab, lock: LockFile) -> None:
+        self._root = root
+        self._columns = [c.column for c in lab.candidates.values() if isinstance(c, Recorded) and c.column]
+        whole = {name: self._read(name, spec, lock) for name, spec in lab.data.items()}
+        self._sealed_texts = {
+            fold(row.input) for dataset in whole.values() for row in dataset.rows if row.split in dataset.sealed
+        }
+        self.open = {}
+        for name, dataset in whole.items():
+            rows = self.without_sealed(dataset.rows)
+            self.open[name] = dataset._replace(rows=rows, sealed_rows=len(dataset.rows) - len(rows))
+
+    def without_sealed(self, rows: list[Row]) -> list[Row]:
+        return [row for row in rows if not self.is_sealed(row.input)]
+
+    def is_sealed(self, text: str) -> bool:
+        return bool(self._sealed_texts) and fold(text) in self._sealed_texts
+
+    def read_table(self, path: Path, inputs: list[str], likely: list[list[str]]) -> list[Row]:
+        """Read the open rows of a file that the lab does not declare. Without `inputs`, try each `likely` list."""
+        sheet = read_sheet(path, inputs[0] if inputs else None)
+        inputs = inputs or next((columns for columns in likely if all(map(sheet.has, columns))), [])
+        if not inputs:
+            raise LabError(
+                f"Name the column of {path.name} that holds the text, with --input. {suggest('', sheet.headers)}"
+            )
+        return self.without_sealed(_rows(sheet, Data(path=str(path), input=inputs), self._columns))
+
+    def _read(self, name: str, spec: Data, lock: LockFile) -> Dataset:
+        sheet = read_sheet(self._root / Path(spec.path).expanduser(), spec.input[0], spec.sheet)
+        try:
+            rows = _rows(sheet, spec, self._columns)
+        except LabError as error:
+            raise LabError(f"{error} (in [data.{name}])") from None
+        cuts: list[str] = []
+        if spec.draw and spec.date:
+            cells = sheet.column(spec.date)
+            dates = [sortable_date(cell, spec.date_format, row.place) for cell, row in zip(cells, rows, strict=True)]
+            rows, cuts = draw_by_date(rows, dates, spec.draw, lock.date_cuts.get(cuts_key(name, spec)))
+        elif spec.draw:
+            rows = draw_at_random(rows, spec.draw, spec.seed)
+
+        splits = sorted({row.split for row in rows} - {""} | set(map(fold, spec.draw or ())))
+        _require_splits(f"[data.{name}] sealed", spec.sealed, splits)
+        _require_splits(f"[data.{name}] held_out", spec.held_out, splits)
+        declared = set(map(fold, ["sealed"] if spec.sealed is None else spec.sealed)) & set(splits)
+        sealed = sorted(lock.still_sealed(name, spec.path, declared))
+        unnamed = next((row for row in rows if splits and not row.split), None)
+        if unnamed:
+            raise LabError(f"{unnamed.place} (id {unnamed.id}): the split is empty. Choose from: {', '.join(splits)}.")
+        held_out = [split for split in splits if split != "train"] if spec.held_out is None else spec.held_out
+        held_out = sorted({*map(fold, held_out), *declared})
+        drawn_out = {group_key(spec, row) for row in rows if spec.draw and row.group and row.split in held_out}
+        return Dataset(rows, held_out, sealed, 0, sorted(drawn_out), cuts)
+
+
+def cuts_key(name: str, spec: Data) -> str:
+    return f"{name} {digest(spec.draw, fold(spec.date or ''))[:8]}"
+
+
+def group_key(spec: Data, row: Row) -> str:
+    """Name a group across data tables, without giving away a sealed group's name."""
+    return digest(fold(spec.group or "group"), row.group)
+
+
+def _require_splits(place: str, named: Iterable[str] | None, splits: list[str]) -> None:
+    for split in named or ():
+        if fold(split) not in splits:
+            raise refusal(place, f"no row is in a split named {split!r}. {suggest(split, splits)}")
+
+
+def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
+    def cells(role: str) -> list[str]:
+        named = getattr(spec, role)
+        return sheet.column(named) if named else sheet.optional_column(role)
+
+    inputs = [sheet.column(column) for column in spec.input]
+    ids = cells("id") if spec.id or sheet.has("id") else [str(number + 1) for number in range(len(sheet.lines))]
+    recorded = {column: sheet.column(column) for column in recorded_columns if sheet.has(column)}
+    rows, seen = [], dict[str, str]()
+    columns = zip(ids, cells("target"), cells("group"), cells("split"), *inputs, strict=True)
+    for index, (row_id, target, group, split, *parts) in enumerate(columns):
+        place = sheet.place(index)
+        if not any(parts):
+            raise LabError(f"{place}: {spec.input[0]} is empty. Fill it in, or delete the row.")
+        if not row_id:
+            raise LabError(f"{place}: the id is empty. Give every row one.")
+        if row_id in seen:
+            raise LabError(f"{place}: duplicate id {row_id!r}, first seen at {seen[row_id]}. Give each row its own.")
+        seen[row_id] = place
+        labelled = (f"{column}: {part}" for column, part in zip(spec.input, parts, strict=True) if part)
+        text = parts[0] if len(parts) == 1 else "\n\n".join(labelled)
+        kept = {column: values[index] for column, values in recorded.items()} or None
+        rows.append(Row(row_id, text, target, group and fold(group), split and fold(split), place, kept))
+    return rows

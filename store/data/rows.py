@@ -1,0 +1,64 @@
+"""A row, and the open rows of one data table."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gatelab.store.content import fold
+from gatelab.store.errors import LabError, suggest
+
+
+class Row(NamedTuple):
+    id: str
+    input: str
+    target: str = ""
+    group: str = ""
+    split: str = ""
+    place: str = ""
+    """The file and line, for messages."""
+    cells: dict[str, str] | None = None
+    """The columns that recorded candidates read."""
+    generated: bool = False
+
+
+class Dataset(NamedTuple):
+    rows: list[Row]
+    held_out: list[str]
+    sealed: list[str]
+    sealed_rows: int
+    drawn_out_groups: list[str]
+    """Groups that a draw put in a held-out or sealed split, as digests."""
+    date_cuts: list[str]
+
+
+def pick_split(name: str, rows: list[Row], split: str | None, sealed: Iterable[str] = ()) -> list[Row]:
+    if split is None:
+        return rows
+    if fold(split) in sealed:
+        raise LabError(f"{name}:{split} is sealed. Only `gatelab unseal {name}:{split} REASON` opens it.")
+    picked = [row for row in rows if row.split == fold(split)]
+    if not picked:
+        splits = sorted({row.split for row in rows} - {""})
+        remedy = suggest(split, splits) if splits else "Give the data a `split` column or a `draw`."
+        raise LabError(f"{name} has no rows in a split named {split!r}. {remedy}")
+    return picked
+
+
+def with_option_targets(rows: list[Row], options: list[str], choice: str) -> list[Row]:
+    """Spell each target as its option is spelt. A row may have none."""
+    spelling = {fold(option): option for option in options} | {"": ""}
+    spelt = {target: spelling.get(fold(target)) for target in {row.target for row in rows}}
+    checked = []
+    for row in rows:
+        target = spelt[row.target]
+        if target is None:
+            raise LabError(
+                f"{row.place} (id {row.id}): the target {row.target[:60]!r} is no option of {choice}. "
+                f"{suggest(row.target, options)}"
+            )
+        checked.append(row if target == row.target else row._replace(target=target))
+    return checked
+
+
+def groups_of(rows: Sequence[Row]) -> list[str | int] | None:
+    """Return each row's group, in which a row without one stands alone; or None if no row has one."""
+    return [row.group or index for index, row in enumerate(rows)] if any(row.group for row in rows) else None

@@ -1,0 +1,59 @@
+"""Opens the database, migrated and set up for several writers."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar, cast
+
+from sqlite_utils import Database
+
+from gatelab.store.db.migrations import migrations
+from gatelab.store.errors import LabError
+from gatelab.store.files import locked
+from gatelab.store.folder import LabFolder
+
+T = TypeVar("T")
+
+
+def connect(folder: LabFolder) -> Database:
+    folder.prepare()
+    path = folder.state / "lab.db"
+    db = Database(sqlite3.connect(path, timeout=60, isolation_level=None), execute_plugins=False)
+    try:
+        # Two processes that migrate, or switch to WAL, at once would trip each other.
+        with locked(folder.flock("migrations")):
+            db.enable_wal()
+            known = {migration.name for migration in migrations.pending(Database(memory=True, execute_plugins=False))}
+            if any(applied.name not in known for applied in migrations.applied(db)):
+                raise LabError(f"{path} was written by a newer gatelab. Upgrade to open it.")
+            migrations.apply(db)
+    except sqlite3.DatabaseError as error:
+        raise LabError(f"Cannot open {path}: {error}. Restore it, or move it aside to start again.") from None
+    # With WAL this survives any crash of a process; a power cut can cost the last moments, never the file.
+    db.execute("pragma synchronous = normal")
+    db.execute("pragma foreign_keys = on")
+    return db
+
+
+def in_memory() -> Database:
+    db = Database(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False), execute_plugins=False)
+    migrations.apply(db)
+    return db
+
+
+@contextmanager
+def transaction(db: Database) -> Iterator[None]:
+    # A deferred transaction that reads first fails at once if another writer gets in, whatever the time-out.
+    db.conn.execute("begin immediate")
+    with db.conn:
+        yield
+
+
+def remember(db: Database, key: str, compute: Callable[[], T]) -> T:
+    """Return a JSON value that is computed once for each key."""
+    if found := db.execute("select value from memos where key = ?", [key]).fetchone():
+        return cast(T, json.loads(found[0]))
+    value = compute()
+    db.execute("insert or ignore into memos values (?, ?)", [key, json.dumps(value)])
+    return value

@@ -1,0 +1,90 @@
+"""A run: a frozen lab, the goals that were asked for, and the answers that it used."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlite_utils import Database
+
+from gatelab.store.db.answers import last_answer_id
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which answers a run sees. They are append-only, so two ids say it all."""
+
+    since: int
+    """The last answer before the run began. Transport failures up to here are asked again."""
+    upto: int | None = None
+    """The last answer when it finished."""
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    snapshot: str
+    goals: list[str]
+    at: float
+    window: Window
+    finished: float | None
+
+
+def _run(row: dict[str, Any]) -> Run:
+    window = Window(row["since"], row["upto"], bool(row["fresh"]))
+    return Run(row["id"], row["snapshot"], json.loads(row["goals"]), row["at"], window, row["finished"])
+
+
+def _select(db: Database, where: str, *values: object) -> list[Run]:
+    return [_run(row) for row in db.query(f"select * from runs where {where}", values)]
+
+
+def add_run(db: Database, snapshot: str, goals: list[str], window: Window) -> Run:
+    added = db.execute(
+        "insert into runs (snapshot, goals, at, since, fresh) values (?, ?, ?, ?, ?)",
+        [snapshot, json.dumps(goals), time.time(), window.since, window.fresh],
+    )
+    return get_run(db, added.lastrowid or 0)
+
+
+def get_run(db: Database, run_id: int) -> Run:
+    return _select(db, "id = ?", run_id)[0]
+
+
+def latest_run(db: Database, goal: str) -> Run | None:
+    found = _select(db, "exists (select 1 from json_each(goals) where value = ?) order by id desc limit 1", goal)
+    return found[0] if found else None
+
+
+def run_under_way(db: Database, snapshot: str, goals: list[str]) -> Run | None:
+    """Return a run of the same work that is still going, with nothing failed or cancelled."""
+    found = _select(
+        db,
+        "snapshot = ? and goals = ? and id in (select run from jobs where state in ('queued', 'running')) "
+        "and not exists (select 1 from jobs where run = runs.id and (cancel or state in ('failed', 'cancelled')))",
+        snapshot,
+        json.dumps(goals),
+    )
+    return found[-1] if found else None
+
+
+def runs_to_close(db: Database) -> list[Run]:
+    return _select(db, "upto is null and not exists (select 1 from jobs where run = runs.id and state != 'done')")
+
+
+def close_run(db: Database, run: Run) -> None:
+    db.execute(
+        "update runs set upto = ?, finished = coalesce((select max(finished) from jobs where run = runs.id), at) "
+        "where id = ? and upto is null",
+        [last_answer_id(db), run.id],
+    )
+
+
+def record_look(db: Database, rows: str, content: str, candidate: str) -> None:
+    db.execute("insert or ignore into looks values (?, ?, ?)", [rows, content, candidate])
+
+
+def looks_at(db: Database, rows: str) -> dict[str, str]:
+    """Return the name of each candidate, by content, that `gatelab try` scored on these rows."""
+    return dict(db.execute("select content, candidate from looks where rows = ?", [rows]))

@@ -1,0 +1,60 @@
+"""Where a lab keeps things."""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from gatelab.store.errors import LabError
+
+LAB_FILE = "lab.toml"
+
+
+@dataclass(frozen=True)
+class LabFolder:
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path) -> "LabFolder":
+        """Return the lab that holds `start`."""
+        start = start.resolve()
+        for folder in (start, *start.parents):
+            if (folder / LAB_FILE).is_file():
+                return cls(folder)
+        raise LabError(f"No {LAB_FILE} in {start} or above it. Start a lab with `gatelab init`, or try `gatelab demo`.")
+
+    @property
+    def lock_file(self) -> Path:
+        return self.root / "gates.lock"
+
+    @property
+    def state(self) -> Path:
+        return self.root / ".gatelab"
+
+    def prepare(self) -> None:
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        for name in ("artifacts", "locks", "logs", "snapshots"):
+            (self.state / name).mkdir(exist_ok=True)
+        if not (self.state / ".gitignore").exists():
+            (self.state / ".gitignore").write_text("*\n")
+
+    def artifact(self, key: str) -> Path:
+        return self.state / "artifacts" / key
+
+    def snapshot(self, key: str) -> Path:
+        return self.state / "snapshots" / f"{key}.json"
+
+    def flock(self, name: str) -> Path:
+        return self.state / "locks" / name
+
+    def log(self, job: int, attempt: int) -> Path:
+        return self.state / "logs" / f"{job}.{attempt}.log"
+
+
+def machine_folder() -> Path:
+    """Return the folder that all labs on this machine share."""
+    # Named after the host, since several boxes may mount one home.
+    default = Path.home() / ".local/state/gatelab" / socket.gethostname()
+    folder = Path(os.environ.get("GATELAB_HOME") or default)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

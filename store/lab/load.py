@@ -1,0 +1,51 @@
+"""Reads `lab.toml`, and says in one message what is wrong with it."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gatelab.store.errors import LabError, suggest
+from gatelab.store.files import read_text
+from gatelab.store.folder import LAB_FILE
+from gatelab.store.lab.references import check_references, refusal
+from gatelab.store.lab.schema import Lab
+
+_SECTIONS_WITH_KINDS = ("models", "candidates", "train", "suites")
+
+
+def load_lab(root: Path) -> Lab:
+    try:
+        lab = Lab.model_validate(tomllib.loads(read_text(root / LAB_FILE)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise LabError(f"{LAB_FILE} is not valid TOML: {error}. Mend that line.") from None
+    except ValidationError as error:
+        raise _explain(error.errors()[0]) from None
+    check_references(lab)
+    return lab
+
+
+def _explain(error: ErrorDetails) -> LabError:
+    location = [str(part) for part in error["loc"]]
+    table, keys = location[:2], location[2:]
+    if table and table[0] in _SECTIONS_WITH_KINDS:
+        keys = keys[1:]  # pydantic puts the kind before the key
+    context = error.get("ctx", {})
+    tag_key = str(context.get("discriminator")).strip("'")
+    match error["type"]:
+        case "value_error":
+            problem = str(context["error"])
+        case "missing":
+            problem = "this key is required. Add it."
+        case "union_tag_invalid":
+            valid = context["expected_tags"].replace("'", "").split(", ")
+            problem = f"unknown {tag_key} {context['tag']!r}. {suggest(context['tag'], valid)}"
+        case "union_tag_not_found":
+            problem = f"`{tag_key}` is required. Add it, or mend its spelling."
+        case "model_type" | "model_attributes_type" if not keys:
+            problem = f"must be a table with a name of its own, such as [{table[0]}.NAME]."
+        case _:
+            problem = f"{error['msg'].replace('Input should', 'must')}, not {error['input']!r}."
+    place = f"[{'.'.join(table)}] {'.'.join(keys[:2] if keys[:1] != ['options'] else keys[:1])}"
+    return refusal(place.strip() if table else "top level", problem)

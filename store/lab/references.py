@@ -1,0 +1,106 @@
+"""How the tables of a lab file name each other."""
+
+import re
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from gatelab.store.errors import LabError, suggest
+from gatelab.store.folder import LAB_FILE
+from gatelab.store.lab.criteria import Criterion, MetricName
+from gatelab.store.lab.fields import Role, split_source
+from gatelab.store.lab.schema import Gate, Lab, Person
+
+_SECTIONS: dict[Role, tuple[str, ...]] = {
+    "rows": ("data", "labels"),
+    "choice": ("choices",),
+    "model": ("models",),
+    "candidate": ("candidates", "models", "train"),
+    "suite": ("suites",),
+}
+
+
+def refusal(place: str, problem: object) -> LabError:
+    return LabError(f"{LAB_FILE}, {place}: {problem}")
+
+
+def names_for(lab: Lab, role: Role) -> list[str]:
+    return [name for section in _SECTIONS[role] for name in getattr(lab, section)]
+
+
+def require_name(name: str, what: str, valid: Iterable[str]) -> str:
+    valid = list(valid)
+    if name not in valid:
+        raise LabError(f"{LAB_FILE} has no {what} named {name!r}. {suggest(name, valid)}")
+    return name
+
+
+def closure(lab: Lab, names: Iterable[str]) -> set[str]:
+    """Return the names and all that they lean on."""
+    tables, found, frontier = lab.tables(), set(), list(names)
+    while frontier:
+        name = frontier.pop()
+        if name in tables and name not in found:
+            found.add(name)
+            frontier += [reference.name for reference in tables[name].references()]
+    return found
+
+
+def underlying_data(lab: Lab, source: str) -> str:
+    """Return the data table that rows come from, through any ledgers."""
+    name = split_source(source)[0]
+    return underlying_data(lab, lab.labels[name].data) if name in lab.labels else name
+
+
+def check_references(lab: Lab) -> None:
+    sections: dict[str, str] = {}
+    for section, name, _ in lab.entries():
+        if not re.fullmatch(r"\w[\w-]*", name):
+            raise refusal(f"[{section}]", f"the name {name!r} may hold only letters, digits, _ and -.")
+        if sections.setdefault(name, section) != section:
+            raise refusal(f"[{section}.{name}]", f"[{sections[name]}.{name}] has the same name. Rename one.")
+    for section, name, table in lab.entries():
+        for reference in table.references():
+            valid = names_for(lab, reference.role)
+            if reference.name not in valid and (reference.required or reference.name in sections):
+                wanted = " or ".join(f"[{section}]" for section in _SECTIONS[reference.role])
+                problem = f"nothing under {wanted} is named {reference.name!r}. {suggest(reference.name, valid)}"
+                raise refusal(f"[{section}.{name}] {reference.key}", problem)
+            if isinstance(lab.candidates.get(reference.name), Person) and reference.key != "sources":
+                raise refusal(f"[{section}.{name}] {reference.key}", "a person can only be among a ledger's `sources`.")
+    graph = {name: [reference.name for reference in table.references()] for name, table in lab.tables().items()}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        raise refusal(" -> ".join(error.args[1]), "these depend on each other in a circle. Break it.") from None
+    for name, gate in lab.gates.items():
+        try:
+            _check_gate(lab, gate)
+        except LabError as error:
+            raise refusal(f"[gates.{name}]", error) from None
+
+
+def _check_gate(lab: Lab, gate: Gate) -> None:
+    if gate.candidates == [gate.control]:
+        raise LabError("its only candidate is the control. Add another.")
+    criteria = [Criterion.parse(text) for text in gate.criteria]
+    for metric in [*(c.metric for c in criteria), *([MetricName.parse(gate.primary)] if gate.primary else [])]:
+        if metric.suite not in gate.suites:
+            raise LabError(f"{metric} names a suite that is not in `suites`. {suggest(metric.suite, gate.suites)}")
+        metric.check(lab.suites[metric.suite].kind)
+    for criterion in criteria:
+        if criterion.against_control and not gate.control:
+            raise LabError(f"'{criterion}' needs a `control`. Name one.")
+    if gate.primary and str(primary_metric(lab, gate)) != gate.primary.strip():
+        raise LabError(f"{gate.primary} cannot be `primary`: it is in-sample or has no paired test. Choose another.")
+
+
+def primary_metric(lab: Lab, gate: Gate) -> MetricName | None:
+    """Return the metric that decides promotion. A gate of in-sample suites has none."""
+    named = [MetricName.parse(gate.primary)] if gate.primary else []
+    named += [Criterion.parse(text).metric for text in gate.criteria]
+    named += [headline_metric(lab, suite) for suite in gate.suites]
+    return next((metric for metric in named if metric.can_be_primary and not lab.suites[metric.suite].in_sample), None)
+
+
+def headline_metric(lab: Lab, suite: str) -> MetricName:
+    return MetricName(suite, "accuracy" if lab.suites[suite].kind == "choice" else "match")

@@ -1,0 +1,42 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, Endpoint, Lab
+
+# Two tests run at once, and torch's threads spin when they share cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def own_machine_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATELAB_HOME", str(tmp_path / "machine"))
+
+
+@pytest.fixture
+def lab(tmp_path):
+    made = Lab(tmp_path / "lab")
+    yield made
+    made.kill()
+
+
+@pytest.fixture
+def replay(lab):
+    shutil.copytree(ROOT / "tests/replay", lab.root, dirs_exist_ok=True)
+    return lab
+
+
+@pytest.fixture
+def endpoint():
+    made = Endpoint()
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def public_data():
+    if not os.environ.get("GATELAB_DATA"):
+        pytest.skip("GATELAB_DATA does not name the folder of public data sets")
+    return Path(os.environ["GATELAB_DATA"])

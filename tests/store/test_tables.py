@@ -1,0 +1,125 @@
+import json
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from gatelab.store.data.datasets import Datasets
+from gatelab.store.errors import LabError
+from gatelab.store.lab.load import load_lab
+from gatelab.store.lockfile import LockFile
+
+RECORDS = [
+    {"id": "007", "input": "café, “two”\nlines", "target": 1, "split": "train"},
+    {"id": "7", "input": "naïve; résumé", "target": 2, "split": "dev"},
+]
+CSV = 'id,input,target,split\n007,"café, “two”\nlines",1,train\n7,"naïve; résumé",2,dev\n'
+EXPECTED = [(r["id"], r["input"], str(r["target"]), r["split"]) for r in RECORDS]
+
+
+def read(lab, name, settings=""):
+    lab.declare(f'[data.rows]\npath = "{name}"', settings)
+    return Datasets(lab.root, load_lab(lab.root), LockFile()).open["rows"].rows
+
+
+def workbook(path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the export"])
+    sheet = book.create_sheet("rows")
+    for cells in (["Requests"], [], list(RECORDS[0]), *(list(record.values()) for record in RECORDS)):
+        sheet.append(cells)
+    book.save(path)
+
+
+def text(content, encoding="utf-8"):
+    return lambda path: path.write_bytes(content.encode(encoding))
+
+
+FILES = {
+    "clean.csv": text(CSV),
+    "bom.csv": text(CSV, "utf-8-sig"),
+    "utf16.csv": text(CSV, "utf-16"),
+    "windows.CSV": text(CSV.replace("\n", "\r\n"), "cp1252"),
+    "titled.csv": text("Requests, all of them\n\n" + CSV + ",,,\n\n"),
+    "spaced.csv": text(CSV.replace("id,input,target", " ID , Input,TARGET ").replace("train", " Train ")),
+    "semicolons.csv": text('id;input;target;split\n007;"café, “two”\nlines";1;train\n7;"naïve; résumé";2;dev\n'),
+    "tabs.tsv": text('id\tinput\ttarget\tsplit\n007\t"café, “two”\nlines"\t1\ttrain\n7\tnaïve; résumé\t2\tdev\n'),
+    "rows.jsonl": text("\n\n".join(map(json.dumps, RECORDS))),
+    "list.json": text(json.dumps(RECORDS)),
+    "wrapped.json": text(json.dumps({"version": 1, "rows": RECORDS})),
+    "by_id.json": text(json.dumps({r["id"]: {k: v for k, v in r.items() if k != "id"} for r in RECORDS})),
+    "rows.parquet": lambda path: pyarrow.parquet.write_table(pyarrow.Table.from_pylist(RECORDS), path),
+    "rows.xlsx": workbook,
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_same_rows(lab, name):
+    FILES[name](lab.root / name)
+    assert [(row.id, row.input, row.target, row.split) for row in read(lab, name)] == EXPECTED
+
+
+def test_labels_that_look_like_missing_values_stay_labels(lab):
+    lab.write("rows.csv", "input,target\na,NA\nb,None\nc,true\n")
+    assert [row.target for row in read(lab, "rows.csv")] == ["NA", "None", "true"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.csv", "input,target\nhello, world,open\n", "a.csv, line 2: 3 cells under 2 headers"),
+        ("a.csv", 'input,target\nfine,open\n"never closed,open\nswallowed,open\n', "a.csv, line 3: unexpected end"),
+        ("a.csv", "input,Input\na,b\n", "two columns named"),
+        ("a.csv", "input,split\na,train\nb,\n", r"line 3 \(id 2\): the split is empty"),
+        ("a.csv", "input,target\n,open\n", "line 2: input is empty"),
+        ("a.csv", "input\n", "has no rows"),
+        ("a.csv", "", "is empty"),
+        ("a.jsonl", '{"input": "a"}\n{"input": \n', "a.jsonl, line 2: not valid JSON"),
+        ("a.json", "[" * 100_000, "not valid JSON"),
+        ("a.json", "[1]", "record 1: not an object"),
+        ("a.parquet", "text", "not a Parquet file"),
+        ("a.xlsx", "text", "not an xlsx workbook"),
+        ("a.doc", "text", "unknown format"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_broken_file_is_refused_with_its_place(lab, name, content, said):
+    lab.write(name, content)
+    with pytest.raises(LabError, match=said):
+        read(lab, name)
+
+
+DRAW = "draw = { train = 0.6, dev = 0.2, held_out = 0.2 }"
+
+
+def test_a_draw_keeps_groups_together_and_old_rows_in_place(lab):
+    def splits(count, seed=0):
+        lab.table("rows.csv", [{"input": f"row {n}", "group": n // 3} for n in reversed(range(count))])
+        return {row.input: (row.group, row.split) for row in read(lab, "rows.csv", f"{DRAW}\nseed = {seed}")}
+
+    before, after = splits(600), splits(1500)
+    assert before.items() <= after.items()
+    assert len(set(after.values())) == 500
+    assert 0.55 < [split for _, split in after.values()].count("train") / 1500 < 0.65
+    assert splits(600, seed=1) != before
+
+
+def test_a_draw_by_date_keeps_its_cuts_once_it_has_run(lab):
+    def splits(days):
+        lab.table(
+            "rows.csv", [{"input": f"day {d}", "target": "ab"[d % 2], "c": "a", "at": f"2026-01-{d:02}"} for d in days]
+        )
+        return lab("check", "--json").json["data"]["rows"]["splits"]
+
+    lab.declare(
+        f'[data.rows]\npath = "rows.csv"\ndate = "at"\n{DRAW}',
+        '[choices.c1]\nquestion = "?"\noptions = "rows"\n[candidates.c]\nkind = "recorded"\ncolumn = "c"',
+        '[suites.s]\nkind = "choice"\ndata = "rows:dev"\nchoice = "c1"',
+        '[gates.g]\ncandidates = ["c"]\nsuites = ["s"]\ncriteria = ["s.accuracy > 0"]',
+    )
+    assert splits(range(10, 0, -1)) == {"held_out": 2, "dev": 2, "train": 6}
+    lab("run")
+    assert splits(range(1, 31)) == {"train": 6, "dev": 2, "held_out": 22}
+    lab.edit("2026-01-05", "05/01/2026", "rows.csv")
+    assert "date_format" in lab.refused("check")
