@@ -26,7 +26,8 @@ def read_text(path: Path) -> str:
 
     require_file(path)
     raw = path.read_bytes()
-    encoding = chardet.detect(raw, max_bytes=len(raw) + 1, prefer_superset=True)["encoding"]
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1, prefer_superset=True)["encoding"]
     try:
         return raw.decode(encoding or "utf-8").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:

@@ -1,5 +1,6 @@
 """What the local models share: the device, loading, and batches of similar length."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from torch import Tensor
 from gatelab.backends.machine.weights import Weights
 from gatelab.store.errors import LabError
 
+# torch keeps a CPU kernel for each of its last 1,024 shapes, and batches of text seldom have the same one twice.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 

@@ -18,7 +18,7 @@ from gatelab.store.records import LEAST_PROBABILITY, Option, normalised, top_opt
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
 
-# A short list goes last, so that a row's orders share its text; a long one first, so that all rows share the list.
+_INSTRUCTION = "Answer with the name of one option, and nothing else."
 _LISTED_LAST_UP_TO = 4
 _DEBIAS_ROWS = 24
 _CONTENT_FREE_ROWS = [Row("", text) for text in ("N/A", "[MASK]", "...")]
@@ -52,19 +52,14 @@ class PromptedCandidate(Candidate):
         return sorted(picked, key=lambda row: draw("shown", row.input)), waits
 
     def choose(self, rows: Sequence[Row], question: Question) -> list[Answer]:
-        listing = "Options:\n" + "\n".join(map(_listed, question.options))
-        listed_last = len(question.options) <= _LISTED_LAST_UP_TO
-        system = self._system if listed_last else f"{self._system}\n\n{listing}".strip()
-        ending = f"\n\n{listing}" if listed_last else ""
-        ending += "\n\nAnswer with the name of one option, and nothing else."
-
-        def put(row: Row) -> str:
-            return f"Text: {row.input}\n\n{question.text}"
-
+        task = "\n".join([question.text, "", "Options:", *map(_listed, question.options), "", _INSTRUCTION])
+        # Last, a row's orders share its text. First, all rows share a long list, and examples show what is wanted.
+        task_last = len(question.options) <= _LISTED_LAST_UP_TO and not self._spec.examples
+        system, ending = (self._system, f"\n\n{task}") if task_last else (f"{self._system}\n\n{task}".strip(), "")
         shown = with_option_targets(self.examples, question.names, f"the choice that {self.name} is given")
-        examples = {row.input: (put(row), row.target) for row in shown}
+        examples = {row.input: (f"Text: {row.input}", row.target) for row in shown}
         probes = _CONTENT_FREE_ROWS if self._spec.debias == CONTENT_FREE else self.debias_rows
-        texts = [(row.input, put(row) + ending) for row in (*rows, *probes)]
+        texts = [(row.input, f"Text: {row.input}{ending}") for row in (*rows, *probes)]
         answers = self._ask(texts, tuple(map(Option, question.names)), system, examples, question.decoding)
         return _debiased(answers[: len(rows)], answers[len(rows) :]) if self._spec.debias else answers
 

@@ -23,27 +23,28 @@ def limitations(contest: Contest, cards: dict[str, CandidateCard], lock: LockFil
 
 def _of_keys(contest: Contest) -> Iterator[str]:
     experiment, lab = contest.experiment, contest.experiment.lab
-    for suite in (name for name in contest.spec.suites if not lab.suites[name].in_sample):
-        name = split_source(lab.suites[suite].data)[0]
-        writers = set(lab.data[underlying_data(lab, name)].written_by)
+    writers = set()
+    for suite in (lab.suites[name] for name in contest.spec.suites if not lab.suites[name].in_sample):
+        name = split_source(suite.data)[0]
+        writers |= set(lab.data[underlying_data(lab, name)].written_by)
         if name in lab.labels:
-            declared = {row.id for row in experiment.declared_rows(lab.suites[suite].data)}
+            declared = {row.id for row in experiment.declared_rows(suite.data)}
             left = [e for e in experiment.ledger(name).entries if e.row.id in declared and e.fate != "admitted"]
             disputed = sum(entry.fate == "disputed" for entry in left)
             yield (
-                f"The keys of {suite} are the consensus of {listing(lab.labels[name].sources)}, not independent "
+                f"The keys in {suite.data} are the consensus of {listing(lab.labels[name].sources)}, not independent "
                 f"verification. Left out: {disputed} disputed rows, and {len(left) - disputed} others."
             )
             writers |= closure(lab, lab.labels[name].sources) & {*lab.models, *lab.candidates, *lab.train}
-        elif writers:
-            yield f"The keys of {suite} were written by {listing(sorted(writers))}."
-        for entrant in contest.entrants:
-            involved = closure(lab, [entrant])
-            rules = [rule for member in involved if isinstance(rule := lab.candidates.get(member), Rule)]
-            if shared := writers & involved:
-                yield f"{entrant} rests on {listing(sorted(shared))}, which also wrote the keys of {suite}."
-            elif shared := writers & {writer for rule in rules for writer in rule.written_by}:
-                yield f"The table of {entrant} and the keys of {suite} both come from {listing(sorted(shared))}."
+    involved = {entrant: closure(lab, [entrant]) for entrant in contest.entrants}
+    rules = {n: rule for n, rule in lab.candidates.items() if isinstance(rule, Rule) and n in closure(lab, involved)}
+    for writer in sorted(writers):
+        favoured = [entrant for entrant, names in involved.items() if writer in names]
+        tables = [name for name, rule in rules.items() if writer in rule.written_by]
+        also = f", and also the table of {listing(tables)}" if tables else ""
+        also += f". That favours {listing(favoured)}, whose answers rest on it" if favoured else ""
+        if also or writer not in lab.tables():
+            yield f"Keys were written by {writer}{also}."
 
 
 def _of_training(contest: Contest) -> Iterator[str]:

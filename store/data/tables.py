@@ -155,7 +155,7 @@ def _workbook_grids(path: Path, sheet: str | None) -> list[Iterator[Line]]:
         if sheet and sheet not in workbook.sheet_names:
             raise LabError(f"{path.name} has no sheet {sheet!r}. {suggest(sheet, workbook.sheet_names)}")
         grids = {
-            name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in ([sheet] if sheet else workbook.sheet_names)
         }
     except CalamineError as error:

@@ -57,7 +57,7 @@ def test_sources_are_blind_and_see_seeded_orders(lab, endpoint):
     lab("label", "l")
     assert (len(endpoint.requests), [job["kind"] for job in lab.jobs()]) == (30, ["label"])
     assert "hidden-group" not in json.dumps(endpoint.requests).lower()
-    assert len({last_text(body).partition("Options")[2] for body in endpoint.requests}) == 6
+    assert len({body["messages"][0]["content"] for body in endpoint.requests}) == 6
     for body in endpoint.requests:  # not even as an example
         assert json.dumps(body).count(last_text(body).partition(";")[0] + ";") == 1
 
@@ -141,7 +141,7 @@ def test_a_ledger_can_key_a_suite_and_its_keys_are_locked(lab):
     card = lab.card()
     assert card["candidates"]["a"]["metrics"]["s.accuracy"]["n"] == 4
     assert "Left out: 1 disputed" in card["limitations"][0]
-    assert "a rests on a, which also wrote the keys of s." in card["limitations"]
+    assert "Keys were written by a. That favours a, whose answers rest on it." in card["limitations"]
     lab("review", "l", stdin="open\n")
     assert "keys changed" in lab.refused("gate", "g")
 

@@ -67,6 +67,7 @@ def fit_encoder(
             link.memory_peak = memory.peak_so_far(baseline)
             if link.memory_peak > limit:
                 raise memory.over_limit(limit, f"Training took {memory.gigabytes(link.memory_peak)}")
+            memory.release_free_memory(footprint.peak(top_layers))
             progress(done, total, note)
 
         train_only_top(training.unit.encoder.model, top_layers)

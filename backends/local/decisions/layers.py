@@ -37,7 +37,7 @@ class FrozenBase:
         self._encoder = encoder
         self._layers = layer_stack(encoder.model)[:-top_layers]
         self._outputs: list[Tensor] = []
-        self._returns_tuple = False
+        self._tuple_length = 0
         self.batch: Sequence[int] = ()
         """The rows that the next forward pass replays."""
 
@@ -45,8 +45,8 @@ class FrozenBase:
         outputs: dict[int, Tensor] = {}
 
         def capture(_module: nn.Module, _inputs: Any, output: Any) -> None:
-            self._returns_tuple = isinstance(output, tuple)
-            for index, hidden in zip(self.batch, output[0] if self._returns_tuple else output, strict=True):
+            self._tuple_length = len(output) if isinstance(output, tuple) else 0
+            for index, hidden in zip(self.batch, output[0] if self._tuple_length else output, strict=True):
                 outputs[index] = hidden[: len(rows[index].tokens)].to("cpu", copy=True)
             raise _Captured
 
@@ -61,7 +61,7 @@ class FrozenBase:
         """Bypass the frozen layers, and take them off the card."""
 
         def bypass(hidden_states: Tensor, *_args: Any, **_kwargs: Any) -> Any:
-            return (hidden_states,) if self._returns_tuple else hidden_states
+            return (hidden_states, *[None] * (self._tuple_length - 1)) if self._tuple_length else hidden_states
 
         def replay(*_args: Any, **_kwargs: Any) -> Any:
             return bypass(nn.utils.rnn.pad_sequence([self._outputs[index] for index in self.batch], True).to(DEVICE))

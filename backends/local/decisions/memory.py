@@ -1,5 +1,6 @@
 """Estimates a recipe's peak memory, picks the layers that fit, and holds training to the limit."""
 
+import ctypes
 import resource
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -16,8 +17,10 @@ from gatelab.backends.local.loading import DEVICE, ON_GPU
 from gatelab.store.errors import WorkError
 
 # What the allocator holds beyond live tensors, and the kernels' own workspaces.
-_SLACK = 1.0 if ON_GPU else 1.15
-_WORKSPACE = 100 << 20
+_WEIGHT_SLACK = 1.1
+_ACTIVATION_SLACK = 1.1 if ON_GPU else 1.35
+_TRIM_ABOVE = 0.85
+_WORKSPACE = 130 << 20
 
 
 def gigabytes(size: float) -> str:
@@ -49,6 +52,12 @@ def cap_allocator(limit: int, baseline: int) -> None:
         torch.cuda.set_per_process_memory_fraction(min(1.0, (limit - baseline) / card_size()))
 
 
+def release_free_memory(estimate: int) -> None:
+    """Batches of ever-changing lengths leave holes in the heap, which would soon double the process."""
+    if not ON_GPU and in_use() > _TRIM_ABOVE * estimate and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def over_limit(limit: int, finding: str) -> WorkError:
     return WorkError(
         f"{finding}, and the limit is {gigabytes(limit)}. "
@@ -75,8 +84,8 @@ class Footprint:
         resident = self.other_weights + trained if ON_GPU and top_layers else weights
         kept = self.frozen_outputs if top_layers and not ON_GPU else 0
         # AdamW keeps two moments and a gradient for each trained weight.
-        working = 3 * trained + (top_layers or self.layers) * self.layer_activations
-        return self.baseline + _WORKSPACE + max(weights, resident + kept + int(_SLACK * working))
+        working = _WEIGHT_SLACK * 3 * trained + _ACTIVATION_SLACK * (top_layers or self.layers) * self.layer_activations
+        return self.baseline + _WORKSPACE + max(weights, resident + kept + int(working))
 
     def most_layers(self, limit: int) -> int | None:
         """Return the most that can be trained within the limit; None is the whole encoder."""
@@ -94,6 +103,7 @@ def measure_footprint(
     model = unit.encoder.model
     layers: list[nn.Module] = layer_stack(model)
     train_only_top(model, 1 if layers else None)
+    model.train()  # dropout takes another attention kernel, which keeps far more
     longest = max(rows, key=lambda row: len(row.tokens))
     weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
 
@@ -109,6 +119,7 @@ def measure_footprint(
         return sum(tensor.untyped_storage().nbytes() for address, tensor in saved.items() if address not in weights)
 
     one, two = saved_for(1), saved_for(2)
+    model.eval()
     layer_weights = _size(layers[-1].parameters()) if layers else 0
     return Footprint(
         baseline=baseline,
