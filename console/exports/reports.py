@@ -34,8 +34,9 @@ def ledger_document(report: "LedgerReport", brief: bool = False) -> Document:
     document: Document = [
         Heading(f"Ledger {report.name}", 1),
         Paragraph(
-            f"{report.admitted} of {counted(report.rows, 'row')} admitted, {report.consensus_only} of them on consensus "
-            f"alone. {report.disputed} disputed, {report.unscored} unscored, {report.over_cap} over the cap. "
+            f"{report.admitted} of {counted(report.rows, 'row')} admitted, "
+            f"{report.consensus_only} of them on consensus alone. "
+            f"{report.disputed} disputed, {report.unscored} unscored, {report.over_cap} over the cap. "
             f"The sources agree on {percent(report.agreement)}, with a kappa of {number(report.kappa)}."
         ),
     ]
@@ -59,7 +60,8 @@ def ledger_document(report: "LedgerReport", brief: bool = False) -> Document:
         ]
     if twins := report.twins:
         notes.append(
-            f"Of {twins.asked} twins, {twins.kept} were kept; {twins.duplicates} repeated a row, and {twins.unscored} were unscored."
+            f"Of {twins.asked} twins, {twins.kept} were kept; {twins.duplicates} repeated a row, "
+            f"and {twins.unscored} were unscored."
         )
     if report.settled:
         notes.append(f"A person settled {counted(report.settled, 'dispute')}.")
@@ -79,7 +81,8 @@ def training_document(report: "TrainingReport") -> Document:
 
 
 def _link(link: "LinkReport", named: bool) -> str:
-    text = f"{f'The link {link.link}' if named else 'It'} fits {percent(link.fit)} of its rows, against {percent(link.majority)} for the majority"
+    subject = f"The link {link.link}" if named else "It"
+    text = f"{subject} fits {percent(link.fit)} of its rows, against {percent(link.majority)} for the majority"
     text += (
         "." if link.learned else ": a FAILED FIT, which says nothing of the design. Try more epochs, layers or rows."
     )

@@ -197,8 +197,8 @@ def _cost(card: Scorecard) -> str:
     wall = "" if cost.wall_seconds is None else f"The run took {duration(cost.wall_seconds)}. "
     money = "" if cost.money is None else f", and cost {number(cost.money)} at the prices set"
     return (
-        f"{wall}The figures rest on {counted(cost.answers, 'stored answer')}, which took {duration(cost.model_seconds)} "
-        f"of model time and {cost.tokens_in:,} tokens in and {cost.tokens_out:,} out{money}."
+        f"{wall}The figures rest on {counted(cost.answers, 'stored answer')}, which took "
+        f"{duration(cost.model_seconds)} of model time and {cost.tokens_in:,} tokens in and {cost.tokens_out:,} out{money}."
     )
 
 

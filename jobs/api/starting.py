@@ -172,7 +172,8 @@ def _likeliest_target(sheet: Sheet, inputs: list[str]) -> str:
     possible = [h for h in sheet.headers if fold(h) not in taken and 2 <= len(set(sheet.column(h))) <= few]
     if len(possible) != 1:
         raise LabError(
-            f"Cannot tell which column of {sheet.path.name} holds the labels. Name it with --target. {suggest('', possible or sheet.headers)}"
+            f"Cannot tell which column of {sheet.path.name} holds the labels. Name it with --target. "
+            f"{suggest('', possible or sheet.headers)}"
         )
     return possible[0]
 

@@ -72,7 +72,7 @@ def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[s
     figures = [card.metrics[str(contest.primary)] for card in cards.values()] if contest.primary else []
     widest = max((f.high - f.low for f in figures if f.high is not None and f.low is not None), default=0)
     if widest > _WIDE:
-        yield f"Intervals on {contest.primary} are up to {widest * 100:.0f} points wide, so small differences mean little."
+        yield f"Intervals on {contest.primary} are up to {widest * 100:.0f} points wide."
     for name, card in cards.items():
         if card.unscored:
             causes = "; ".join(f"{count} {cause}" for cause, count in card.unscored.items())

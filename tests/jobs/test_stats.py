@@ -128,7 +128,7 @@ def test_ten_points_over_forty_groups_is_usually_promoted():
 
 def test_resemblance_finds_exactly_what_comparing_all_pairs_finds():
     generator = random.Random(0)
-    words = "the my card balance please show send money to today now account".split()
+    words = ["the", "my", "card", "balance", "please", "show", "send", "money", "to", "today", "now", "account"]
     others = [" ".join(generator.choices(words, k=generator.randint(1, 12))) for _ in range(150)]
     texts = [f"{text} {generator.choice(words)}".upper() for text in others] + others[:5]
     expected = [

@@ -12,9 +12,9 @@ from gatelab.store.lockfile import LockFile
 
 RECORDS = [
     {"id": "007", "input": "café, “two”\nlines", "target": 1, "split": "train"},
-    {"id": "7", "input": "à la; résumé", "target": 2, "split": "dev"},
+    {"id": "7", "input": "it’s a; résumé", "target": 2, "split": "dev"},
 ]
-CSV = 'id,input,target,split\n007,"café, “two”\nlines",1,train\n7,"à la; résumé",2,dev\n'
+CSV = 'id,input,target,split\n007,"café, “two”\nlines",1,train\n7,"it’s a; résumé",2,dev\n'
 EXPECTED = [(r["id"], r["input"], str(r["target"]), r["split"]) for r in RECORDS]
 
 
@@ -43,8 +43,8 @@ FILES = {
     "windows.CSV": text(CSV.replace("\n", "\r\n"), "cp1252"),
     "titled.csv": text("Requests, all of them\n\n" + CSV + ",,,\n\n"),
     "spaced.csv": text(CSV.replace("id,input,target", " ID , Input,TARGET ").replace("train", " Train ")),
-    "semicolons.csv": text('id;input;target;split\n007;"café, “two”\nlines";1;train\n7;"à la; résumé";2;dev\n'),
-    "tabs.tsv": text('id\tinput\ttarget\tsplit\n007\t"café, “two”\nlines"\t1\ttrain\n7\tà la; résumé\t2\tdev\n'),
+    "semicolons.csv": text('id;input;target;split\n007;"café, “two”\nlines";1;train\n7;"it’s a; résumé";2;dev\n'),
+    "tabs.tsv": text('id\tinput\ttarget\tsplit\n007\t"café, “two”\nlines"\t1\ttrain\n7\tit’s a; résumé\t2\tdev\n'),
     "rows.jsonl": text("\n\n".join(map(json.dumps, RECORDS))),
     "list.json": text(json.dumps(RECORDS)),
     "wrapped.json": text(json.dumps({"version": 1, "rows": RECORDS})),
