@@ -1,5 +1,6 @@
 """The `gatelab` command. Each subcommand imports what it needs when it runs, as imports are most of its time."""
 
+import io
 import sqlite3
 import sys
 import traceback
@@ -37,6 +38,8 @@ for _module in (starting, work, using, governing, queue):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         cli()
     except LabError as error:

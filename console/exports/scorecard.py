@@ -198,7 +198,8 @@ def _cost(card: Scorecard) -> str:
     money = "" if cost.money is None else f", and cost {number(cost.money)} at the prices set"
     return (
         f"{wall}The figures rest on {counted(cost.answers, 'stored answer')}, which took "
-        f"{duration(cost.model_seconds)} of model time and {cost.tokens_in:,} tokens in and {cost.tokens_out:,} out{money}."
+        f"{duration(cost.model_seconds)} of model time, "
+        f"{cost.tokens_in:,} tokens in and {cost.tokens_out:,} out{money}."
     )
 
 

@@ -17,7 +17,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 def python(*arguments: str) -> list[str]:
     # -P keeps the lab's own files from shadowing a library.
-    return [sys.executable, "-P", "-u", *arguments]
+    return [sys.executable, "-P", "-X", "utf8", "-u", *arguments]
 
 
 def start_detached(

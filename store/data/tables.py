@@ -56,7 +56,7 @@ def cell_text(value: Any) -> str:
     """Spell a cell as a CSV file would, so that every format gives the same rows."""
     match value:
         case str():
-            text = value.replace("\r\n", "\n").strip()
+            text = value.replace("\r\n", "\n").replace("\xa0", " ").replace("\0", "").strip()
             # JSON can hold half of a surrogate pair, which nothing can store.
             return text if text.isascii() else unicodedata.normalize("NFC", text.encode(errors="replace").decode())
         case None:

@@ -16,8 +16,10 @@ _SECTIONS_WITH_KINDS = ("models", "candidates", "train", "suites")
 
 
 def load_lab(root: Path) -> Lab:
+    # Text that is pasted from a web page brings no-break spaces, which TOML refuses and nobody can see.
+    text = read_text(root / LAB_FILE).replace("\xa0", " ")
     try:
-        lab = Lab.model_validate(tomllib.loads(read_text(root / LAB_FILE)))
+        lab = Lab.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise LabError(f"{LAB_FILE} is not valid TOML: {error}. Mend that line.") from None
     except ValidationError as error:
