@@ -51,17 +51,22 @@ class Datasets:
         except LabError as error:
             raise LabError(f"{error} (in [data.{name}])") from None
         cuts: list[str] = []
+        named_sealed = set(map(fold, ["sealed"] if spec.sealed is None else spec.sealed))
+        as_written = rows
         if spec.draw and spec.date:
             cells = sheet.column(spec.date)
             dates = [sortable_date(cell, spec.date_format, row.place) for cell, row in zip(cells, rows, strict=True)]
             rows, cuts = draw_by_date(rows, dates, spec.draw, lock.date_cuts.get(cuts_key(name, spec)))
         elif spec.draw:
             rows = draw_at_random(rows, spec.draw, spec.seed)
+        # A draw replaces the file's own splits, but never a seal.
+        sealed_names = lock.still_sealed(name, spec.path, named_sealed) | named_sealed
+        rows = [own if own.split in sealed_names else row for own, row in zip(as_written, rows, strict=True)]
 
         splits = sorted({row.split for row in rows} - {""} | set(map(fold, spec.draw or ())))
         _require_splits(f"[data.{name}] sealed", spec.sealed, splits)
         _require_splits(f"[data.{name}] held_out", spec.held_out, splits)
-        declared = set(map(fold, ["sealed"] if spec.sealed is None else spec.sealed)) & set(splits)
+        declared = named_sealed & set(splits)
         sealed = sorted(lock.still_sealed(name, spec.path, declared))
         unnamed = next((row for row in rows if splits and not row.split), None)
         if unnamed:

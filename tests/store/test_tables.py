@@ -123,3 +123,8 @@ def test_a_draw_by_date_keeps_its_cuts_once_it_has_run(lab):
     assert splits(range(1, 31)) == {"train": 6, "dev": 2, "held_out": 22}
     lab.edit("2026-01-05", "05/01/2026", "rows.csv")
     assert "date_format" in lab.refused("check")
+
+
+def test_a_draw_does_not_open_rows_that_the_file_seals(lab):
+    lab.write("rows.csv", "input,split\nplain,old\nsecret,Sealed\n")
+    assert [row.input for row in read(lab, "rows.csv", DRAW)] == ["plain"]
