@@ -10,7 +10,7 @@ import json
 import random
 from pathlib import Path
 
-from gatelab.jobs.stats.text import resembling
+from gatelab.store.data.resemblance import resembling
 
 TRAINING_ROWS = 710
 SCORED_ROWS = 600

@@ -61,6 +61,8 @@ class BestLearned(_Entry):
 class GateLock(_Entry):
     locked_at: str = Field(default_factory=now)
     definition: dict[str, Any]
+    earlier_gates: list[str] = []
+    """What other gates had already found on the same rows."""
     verdicts: dict[str, str] = {}
     amendments: list[Amendment] = []
     promotions: list[Promotion] = []
@@ -74,6 +76,8 @@ class Seal(_Entry):
     data: str
     path: str
     split: str
+    texts: str = ""
+    """The digests of its rows, separated by spaces. They stay sealed wherever an edit moves them."""
     opened_at: str | None = None
     reason: str | None = None
 

@@ -8,6 +8,7 @@ from types import ModuleType
 
 from gatelab.backends.protocol import NO_MATCH, Backend, Request, Sink, TimedSink
 from gatelab.backends.replies import as_choice, named_option, written_reply
+from gatelab.store.content import digest
 from gatelab.store.errors import LabError
 from gatelab.store.records import Reply
 
@@ -15,7 +16,8 @@ from gatelab.store.records import Reply
 class FunctionBackend(Backend):
     def __init__(self, file: Path, source: str, function: str) -> None:
         # The source as it was submitted runs, not the file as it is now.
-        module = sys.modules.setdefault(name := f"gatelab_user_{file.stem}", ModuleType(name))
+        module = ModuleType(f"gatelab_user_{digest(str(file), source)}")
+        sys.modules[module.__name__] = module
         module.__file__ = str(file)
         sys.path.insert(0, str(file.parent))
         try:

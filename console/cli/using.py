@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gatelab.console.cli.common import emit_json, following, json_option, open_lab, report, say
-from gatelab.console.exports.document import printable
+from gatelab.console.exports.document import counted, printable
 from gatelab.store.errors import LabError, WorkError
 
 
@@ -58,7 +58,9 @@ def ask(
         raise click.UsageError("Give either a text or --table FILE.")
     workspace = open_lab()
     if table:
-        rows = errands.rows_from_table(workspace, table, list(columns))
+        rows, sealed = errands.rows_from_table(workspace, table, list(columns))
+        if sealed:
+            say(f"Left out for being sealed: {counted(sealed, 'row')}.")
     else:
         rows = errands.rows_from_texts(workspace, list(texts) or [sys.stdin.read()])
     with following() as watch:

@@ -42,6 +42,11 @@ def _joined(names: Iterable[str]) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
+def _holder(card: Scorecard) -> str | None:
+    changed = card.in_service in card.candidates and not card.candidates[card.in_service or ""].in_service
+    return f"the earlier {card.in_service}" if changed else card.in_service
+
+
 def verdict_in_words(card: Scorecard) -> str:
     if card.provisional:
         return "Answers are still missing, so nothing here is final. The figures cover the rows answered so far."
@@ -52,12 +57,13 @@ def verdict_in_words(card: Scorecard) -> str:
     }
     first = "; ".join(f"{_joined(names)} {phrase}" for phrase, names in outcomes.items() if names)
     ready = [name for name, entry in card.challengers.items() if entry.promotable]
-    stays = f"{card.in_service} stays in service" if card.in_service else "nothing is in service"
+    holder = _holder(card)
+    stays = f"{holder} stays in service" if card.in_service else "nothing is in service"
     if ready:
-        replacing = f"replace {card.in_service}" if card.in_service else "go into service"
+        replacing = f"replace {holder}" if card.in_service else "go into service"
         command = f"gatelab promote {card.gate} {ready[0] if len(ready) == 1 else 'NAME'}"
         return f"In this gate, {first}. The evidence lets {' or '.join(ready)} {replacing}: run {command}."
-    if passed := [name for name in outcomes["passed"] if name != card.in_service]:
+    if passed := [name for name in outcomes["passed"] if not card.candidates[name].in_service]:
         return f"In this gate, {first}. Yet {stays}; as for {passed[0]}, {card.candidates[passed[0]].grounds}."
     return f"In this gate, {first}. So {stays}."
 
@@ -69,9 +75,7 @@ def _reasons(entry: CandidateCard) -> list[str]:
 
 def _standings(card: Scorecard) -> Table:
     def row(name: str, entry: CandidateCard) -> list[str]:
-        roles = [
-            role for role, holder in (("control", card.control), ("in service", card.in_service)) if holder == name
-        ]
+        roles = [role for role, held in (("control", name == card.control), ("in service", entry.in_service)) if held]
         met = sum(finding.verdict == "pass" for finding in entry.criteria)
         verdict = f"pending, {entry.pending} rows" if entry.pending else entry.verdict
         judged = [verdict, f"{met} of {len(entry.criteria)}"] if entry.criteria else ["-", "-"]
@@ -162,7 +166,7 @@ def _comparisons(card: Scorecard) -> Document:
             for name, entry in card.challengers.items()
             if metric in entry.versus_control
         ],
-        f"Against what is in service, {card.in_service}": [
+        f"Against what is in service, {_holder(card)}": [
             row(name, card.primary or "", entry.versus_service)
             for name, entry in card.challengers.items()
             if entry.versus_service and any(not promotion.rolled_back for promotion in card.promotions)

@@ -15,6 +15,7 @@ from gatelab.console.exports.terminal import Rendered
 from gatelab.console.tui.background import Background
 from gatelab.jobs.api import reports
 from gatelab.jobs.api.workspace import Workspace
+from gatelab.store.errors import LabError
 
 # Scoring takes at most about a quarter of a core from the jobs.
 _REST_FACTOR = 3
@@ -55,7 +56,10 @@ class ScorecardView(VerticalScroll):
         started = time.monotonic()
         if not (gates := reports.gates_with_runs(workspace)):
             return [Paragraph("No gate has run yet. Press r to run all that is stale.")]
-        card = reports.latest_scorecard(workspace, gates[self._gate_number % len(gates)])
+        try:
+            card = reports.latest_scorecard(workspace, gates[self._gate_number % len(gates)])
+        except LabError as error:
+            return [Paragraph(str(error))]
         self._rest_until = time.monotonic() + _REST_FACTOR * (time.monotonic() - started)
         return scorecard_document(card)
 

@@ -81,9 +81,9 @@ def _check_gate(held: Contest, lock: LockFile) -> GateCheck:
     tried = {entrant.content for entrant in held.entrants.values() if entrant is not held.incumbent}
     tried |= {earlier.content for earlier in family(held, lock)}
     warnings = [
-        f"{name} was trained on, or has as examples, {count} of the rows of {suite}, so it will be undecided."
+        f"{name} will be undecided: {finding}."
         for name, entrant in held.entrants.items()
-        for suite, count in entrant.rows_seen().items()
+        for finding in entrant.rows_seen()
     ]
     if not held.control:
         warnings.append("There is no control, so a pass will not show that anything simpler would do worse.")

@@ -30,7 +30,7 @@ class Look:
     suite: str
     metrics: dict[str, Figure]
     unscored: dict[str, int]
-    rows_seen: int
+    warnings: list[str]
 
 
 @dataclass
@@ -55,23 +55,42 @@ def _run_errand(workspace: Workspace, snapshot: Snapshot, errand: Errand) -> Run
 def try_candidate(workspace: Workspace, candidate: str, suite: str, limit: int | None, watch: Watcher) -> Look:
     lab = workspace.lab
     snapshot = workspace.freeze([_require_candidate(lab, candidate), require_name(suite, "suite", lab.suites)])
-    draft = workspace.draft(snapshot)
-    texts = {fold(row.input) for row in draft.declared_rows(lab.suites[suite].data)}
-    for gate, spec in lab.gates.items():
-        for guarded in (lab.suites[name].data for name in spec.suites if not lab.suites[name].in_sample):
-            if any(fold(row.input) in texts for row in _open_rows(workspace, guarded)):
-                raise LabError(
-                    f"The suite {suite!r} holds rows that the gate {gate!r} scores, and a look would bend its verdict. "
-                    "Try drafts on a suite of dev rows that no gate scores."
-                )
+    whole = snapshot.model_copy()
+    _keep_gate_rows_from(workspace, snapshot, suite)
     run = finish(
         workspace, _run_errand(workspace, snapshot, Errand(candidate=candidate, suite=suite, limit=limit)), watch
     )
     experiment = workspace.experiment(run)
     entrant = Entrant(experiment, experiment.candidate(candidate), [suite], limit)
-    record_look(workspace.db, rows_digest(experiment, suite), entrant.content, candidate)
+    record_look(workspace.db, rows_digest(workspace.draft(whole), suite), entrant.content, candidate)
     card = plain_card(experiment.lab, entrant, set())
-    return Look(candidate, suite, card.metrics, card.unscored, entrant.rows_seen().get(suite, 0))
+    return Look(candidate, suite, card.metrics, card.unscored, entrant.rows_seen())
+
+
+def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -> None:
+    """Refuse a suite that a gate scores. From any other, drop the odd row that repeats one of a gate's."""
+    lab, source = workspace.lab, workspace.lab.suites[suite].data
+    rows, table = workspace.draft(snapshot).declared_rows(source), split_source(source)[0]
+    for gate, spec in lab.gates.items():
+        guarded = [
+            r
+            for name in spec.suites
+            if not lab.suites[name].in_sample
+            for r in _open_rows(workspace, lab.suites[name].data)
+        ]
+        texts = {fold(row.input) for row in guarded}
+        shared = {row.place: row for row in rows if fold(row.input) in texts}
+        if shared and (
+            table in lab.labels or 2 * len(shared) > len(rows) or any(row.place in shared for row in guarded)
+        ):
+            raise LabError(
+                f"The suite {suite!r} holds rows that the gate {gate!r} scores, such as {next(iter(shared))}, and a "
+                "look would bend its verdict. Try drafts on a suite of dev rows that no gate scores."
+            )
+        if shared:
+            dataset = snapshot.data[table]
+            kept = [row for row in dataset.rows if row.place not in shared]
+            snapshot.data = snapshot.data | {table: dataset._replace(rows=kept)}
 
 
 def _open_rows(workspace: Workspace, source: str) -> list[Row]:
@@ -126,13 +145,13 @@ def rows_from_texts(workspace: Workspace, texts: list[str]) -> list[Row]:
     rows = [Row(str(number), cell_text(text), place="the text that was given") for number, text in enumerate(texts, 1)]
     if not all(row.input for row in rows):
         raise LabError("A text is empty. Give something to ask about.")
-    if any(workspace.datasets.is_sealed(row.input) for row in rows):
+    if any(row.input in workspace.datasets.seals for row in rows):
         raise LabError("That text is a sealed row, which no model may read until `gatelab unseal`.")
     return rows
 
 
-def rows_from_table(workspace: Workspace, path: Path, columns: list[str]) -> list[Row]:
-    """Without columns, use those that the lab's own data has as input. Sealed rows are left out."""
+def rows_from_table(workspace: Workspace, path: Path, columns: list[str]) -> tuple[list[Row], int]:
+    """Without columns, use those that the lab's own data has as input. Sealed rows are only counted."""
     declared = [spec.input for spec in workspace.lab.data.values()]
     return workspace.datasets.read_table(path, columns, [*declared, ["input"], ["text"]])
 

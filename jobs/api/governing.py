@@ -1,10 +1,9 @@
 """Decisions that go on the record in `gates.lock`."""
 
-import os
 import shutil
-from pathlib import Path
 
 from gatelab.jobs.api.workspace import Workspace, service_key
+from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.plan.freeze import freeze
 from gatelab.jobs.scoring import locks
 from gatelab.jobs.scoring.contest import Contest, contest
@@ -12,7 +11,6 @@ from gatelab.jobs.scoring.scorecard import scorecard
 from gatelab.jobs.steps.export import Exporter
 from gatelab.store.content import fold
 from gatelab.store.data.datasets import Datasets
-from gatelab.store.data.sidecars import read_recorded
 from gatelab.store.db.runs import latest_run
 from gatelab.store.errors import LabError, listing, suggest
 from gatelab.store.files import staged_folder
@@ -20,7 +18,7 @@ from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.load import load_lab
 from gatelab.store.lab.references import require_name
 from gatelab.store.lab.schema import ChoiceSuite
-from gatelab.store.lockfile import Amendment, LockFile, Promotion, Seal, editing_lock, now
+from gatelab.store.lockfile import Amendment, LockFile, Promotion, editing_lock, now
 
 
 def _as_it_stands(workspace: Workspace, gate: str) -> Contest:
@@ -53,17 +51,18 @@ def lock(workspace: Workspace, gate: str, amend: str | None) -> list[str]:
 def unseal(workspace: Workspace, source: str, reason: str) -> str:
     """Open NAME:SPLIT, or a data table's only sealed split. Return which it was."""
     name, split = split_source(source)
-    spec = workspace.lab.data[require_name(name, "data table", workspace.lab.data)]
-    sealed = workspace.datasets.open[name].sealed
-    split = fold(split or (sealed[0] if len(sealed) == 1 else ""))
-    if split not in sealed:
-        raise LabError(f"{source} is not a sealed split. {suggest(f'{name}:{split}', (f'{name}:{s}' for s in sealed))}")
     with editing_lock(workspace.folder) as lock_file:
-        lock_file.seals = [seal for seal in lock_file.seals if (seal.data, seal.split) != (name, split)]
-        lock_file.seals.append(
-            Seal(data=name, path=spec.path, split=split, opened_at=now(), reason=_require_reason(reason))
-        )
-    return f"{name}:{split}"
+        locks.record_data(workspace.draft(workspace.freeze([])), lock_file)
+        # A seal outlives the name of its table.
+        path = workspace.lab.data[name].path if name in workspace.lab.data else ""
+        seals = [seal for seal in lock_file.seals_on(name, path) if not seal.opened_at]
+        named = [seal for seal in seals if split is None or seal.split == fold(split)]
+        if len({seal.split for seal in named}) != 1:
+            closed = [f"{seal.data}:{seal.split}" for seal in lock_file.seals if not seal.opened_at]
+            raise LabError(f"{source} does not name one sealed split. {suggest(source, closed)}")
+        for seal in named:
+            seal.opened_at, seal.reason, seal.texts = now(), _require_reason(reason), ""
+    return f"{name}:{named[0].split}"
 
 
 def gate_of(workspace: Workspace, name: str | None, candidate: str | None) -> tuple[str, str | None]:
@@ -128,18 +127,15 @@ def _keep(workspace: Workspace, held: Contest, name: str) -> None:
     suite = experiment.lab.suites[held.primary.suite if held.primary else held.spec.suites[0]]
     choice = suite.choice if isinstance(suite, ChoiceSuite) else None
     rows = [row for each in held.spec.suites for row in experiment.declared_rows(experiment.lab.suites[each].data)]
-
-    def share(source: str, target: str) -> None:
-        # Our own artifacts never change, so a link is as good as a copy.
-        (os.link if Path(source).is_relative_to(workspace.folder.state) else shutil.copy2)(source, target)
-
-    if not folder.exists():
-        with staged_folder(folder) as staging:
-            Exporter(experiment, staging, choice, share).write(name, rows)
+    shutil.rmtree(folder, ignore_errors=True)
+    with staged_folder(folder) as staging:
+        Exporter(experiment, staging, choice, for_service=True).write(name)
     lab = load_lab(folder)
     kept = freeze(folder, lab, Datasets(folder, lab, LockFile()), workspace.db, lab.tables())
-    kept.recorded = {member: read_recorded(folder / f"{member}.jsonl") for member in kept.recorded}
+    parts = held.entrants[name].candidate.whole()
+    kept.kept_answers = {part.name: part.to_keep(rows) for part in parts if isinstance(part, RecordedCandidate)}
     kept.base = str(folder.relative_to(workspace.folder.root))
+    workspace.folder.snapshot(key).unlink(missing_ok=True)
     kept.save(workspace.folder, key)
 
 

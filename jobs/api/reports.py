@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.scoring.card import Scorecard
 from gatelab.jobs.scoring.contest import contest
+from gatelab.jobs.scoring.locks import changes
 from gatelab.jobs.scoring.scorecard import scorecard
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
 from gatelab.jobs.steps.training import TrainingReport
@@ -40,7 +41,10 @@ def latest_scorecard(workspace: Workspace, gate: str) -> Scorecard:
     if not run or gate not in workspace.experiment(run).lab.gates:
         require_name(gate, "gate", workspace.lab.gates)
         raise LabError(f"The gate {gate!r} has not run here yet. Run it with `gatelab gate {gate}`.")
-    return scorecard(contest(workspace.experiment(run), gate), lock, run)
+    held = contest(workspace.experiment(run), gate)
+    if gate in lock.gates and changes(held, lock.gates[gate]):
+        raise LabError(f"The gate {gate!r} was amended after its last run. Run it again with `gatelab gate {gate}`.")
+    return scorecard(held, lock, run)
 
 
 def gates_with_runs(workspace: Workspace) -> list[str]:

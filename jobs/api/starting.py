@@ -18,6 +18,7 @@ _USUAL_NAMES = {
     "target": ("target", "label", "category", "class", "intent", "mode", "tag", "topic", "queue"),
 }
 _MOST_OPTIONS = 500
+_LEAST_GROUPS = 30
 _SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _FROM_TABLE = """\
@@ -126,6 +127,9 @@ def from_table(folder: Path, table: Path, inputs: list[str], target: str | None,
             f"{sheet.place(labels.index(''))}: {target} is empty, as in {labels.count('')} rows in all. "
             "Label those rows, or move them to another file."
         )
+    # A few big groups, such as support teams, could not be split.
+    if not group and fold(target) != "group" and len(set(sheet.optional_column("group"))) >= _LEAST_GROUPS:
+        group = "group"
     splitting, held_out, dev = _splitting(sheet, group)
     folder.mkdir(parents=True, exist_ok=True)
     inside = table.resolve().is_relative_to(folder.resolve())
@@ -167,7 +171,7 @@ def _likeliest_input(sheet: Sheet, target: str) -> str:
 
 
 def _likeliest_target(sheet: Sheet, inputs: list[str]) -> str:
-    taken = {"", "id", "split", "group", *map(fold, inputs)}
+    taken = {"", "id", "split", *map(fold, inputs)}
     few = min(len(sheet.lines) / 2, _MOST_OPTIONS)
     possible = [h for h in sheet.headers if fold(h) not in taken and 2 <= len(set(sheet.column(h))) <= few]
     if len(possible) != 1:
@@ -180,9 +184,7 @@ def _likeliest_target(sheet: Sheet, inputs: list[str]) -> str:
 
 def _splitting(sheet: Sheet, group: str | None) -> tuple[str, str, str | None]:
     """Return the lines that split the rows, and the names of the held-out and dev splits."""
-    grouping = (
-        f"group = {_toml(group)}\n" if group else '# group = "customer"  # rows of one group are held out together\n'
-    )
+    grouping = f"group = {_toml(group or '')}  # a column that makes rows related, so that they are held out together\n"
     splits = set(map(fold, sheet.optional_column("split")))
     held_out = next((name for name in ("held_out", "test") if name in splits), None)
     if "train" in splits and held_out:

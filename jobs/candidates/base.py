@@ -19,6 +19,8 @@ class Question:
     text: str
     options: tuple[Option, ...]
     """In the order shown."""
+    choice: str = ""
+    """Its name in the lab file, if it has one."""
     decoding: DecodingSettings = field(default_factory=dict)
     withheld: bool = False
     """Whether a rule must do without each row's own operation."""

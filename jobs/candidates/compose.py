@@ -102,19 +102,23 @@ class Composition(Candidate):
     def _calibrate(self, question: Question) -> tuple[float, Waits]:
         """Take the conformal quantile: on rows like these, the expected miss rate is at most `max_miss`."""
         preferred, max_miss = self._preferred(question), self.spec.max_miss or 0
-        source, waits = self._experiment.rows(self.spec.calibrate or "")
-        rows = source if waits else [row for row in source if fold(row.target) == fold(preferred)]
+        source, waits = self._experiment.rows_to_fit_on(self.spec.calibrate or "")
+        keyed = source if waits else [row for row in source if fold(row.target) == fold(preferred)]
+        # A member is right about the rows that it has seen, which says nothing of how often it will miss.
+        seen = set(super().seen_texts())
+        rows = [row for row in keyed if row.input not in seen]
+        rank = math.floor(max_miss * (len(rows) + 1) + 1e-9)
+        if rank < 1 and not waits:
+            also = f", besides {len(keyed) - len(rows)} that a member was fitted on" if len(rows) < len(keyed) else ""
+            raise self._error(
+                "calibrate",
+                f"a `max_miss` of {max_miss:.2%} takes {math.ceil(1 / max_miss) - 1} rows whose target is {preferred}, "
+                f"and {self.spec.calibrate} has {len(rows)}{also}. Use more dev rows, or raise `max_miss`.",
+            )
         with self._experiment.book.later(waits):
             answers = [self._combined(answers) for answers in self._member_answers(rows, question)]
         if waits := waits | waits_of(answers):
             return 0.0, waits
-        rank = math.floor(max_miss * (len(rows) + 1) + 1e-9)
-        if rank < 1:
-            raise self._error(
-                "calibrate",
-                f"a `max_miss` of {max_miss:.2%} takes {math.ceil(1 / max_miss) - 1} rows whose target is {preferred}, "
-                f"and {self.spec.calibrate} has {len(rows)}. Add rows, or raise `max_miss`.",
-            )
         # A row that is answered rightly anyway needs no threshold; one that is unscored is missed at any.
         needed = [1.0 if a.value == preferred else (a.probabilities or {}).get(preferred, 0.0) for a in answers]
         threshold = sorted(needed)[rank - 1]
@@ -126,18 +130,16 @@ class Composition(Candidate):
             )
         return threshold, NOTHING
 
-    def calibration_rows(self) -> list[Row]:
-        return self._experiment.declared_rows(self.spec.calibrate) if self.spec.calibrate else []
-
     def content(self, rows: Sequence[Row]) -> object:
-        calibration = self.spec.calibrate and self._experiment.rows_content(self.spec.calibrate)
+        calibration = self.spec.calibrate and self._experiment.content_to_fit_on(self.spec.calibrate)
         return self.spec.fingerprint("of", "calibrate"), calibration, [member.content(rows) for member in self._members]
 
     def parts(self) -> Sequence[Candidate]:
         return self._members
 
     def seen_texts(self) -> list[str]:
-        return [*super().seen_texts(), *(row.input for row in self.calibration_rows())]
+        rows = self._experiment.rows_to_fit_on(self.spec.calibrate).rows if self.spec.calibrate else []
+        return [*super().seen_texts(), *(row.input for row in rows)]
 
     def operations(self) -> set[str]:
         # Withholding would send a cascade's rows to its costly model.

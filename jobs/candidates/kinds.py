@@ -7,7 +7,7 @@ from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.candidates.direct import DecisionCandidate, FunctionCandidate, TrainedCandidate
 from gatelab.jobs.candidates.prompted import PromptedCandidate
-from gatelab.jobs.candidates.recorded import PersonCandidate, RecordedCandidate
+from gatelab.jobs.candidates.recorded import KeptCandidate, PersonCandidate, RecordedCandidate
 from gatelab.jobs.candidates.rule import EmbeddingStem, RuleCandidate
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.store.lab import schema
@@ -24,6 +24,8 @@ def build_candidate(experiment: "Experiment", name: str) -> Candidate:
     match spec:
         case schema.Prompted():
             return PromptedCandidate(experiment, name, spec, _model(snapshot, spec.model))
+        case schema.Recorded() if name in snapshot.kept_answers:
+            return KeptCandidate(name, spec, snapshot.kept_answers[name])
         case schema.Recorded():
             return RecordedCandidate(name, spec, snapshot.recorded.get(name, {}))
         case schema.Person():
@@ -33,7 +35,7 @@ def build_candidate(experiment: "Experiment", name: str) -> Candidate:
         case schema.Decision():
             return DecisionCandidate(book, DecisionModel(name, snapshot.weights[spec.path], snapshot.manifests[name]))
         case schema.Python():
-            file = experiment.folder.root / snapshot.base / spec.file
+            file = (experiment.folder.root / snapshot.base / spec.file).resolve()
             function = Function(name, file, snapshot.texts[spec.file], spec.function.rpartition(":")[2])
             return FunctionCandidate(book, function)
         case schema.Rule():

@@ -42,7 +42,7 @@ class PromptedCandidate(Candidate):
         """Take seeded rows, from each target in turn."""
         if source in (None, CONTENT_FREE):
             return [], NOTHING
-        rows, waits = self._experiment.rows(source or "")
+        rows, waits = self._experiment.rows_to_fit_on(source or "")
         by_target: dict[str, list[Row]] = {}
         for row in sorted([row for row in rows if row.target] or ([] if keyed else rows), key=lambda r: draw(r.input)):
             by_target.setdefault(fold(row.target), []).append(row)
@@ -95,7 +95,7 @@ class PromptedCandidate(Candidate):
     def content(self, rows: Sequence[Row]) -> object:
         spec = self._spec
         sources = [
-            s if s in (None, CONTENT_FREE) else self._experiment.rows_content(s or "")
+            s if s in (None, CONTENT_FREE) else self._experiment.content_to_fit_on(s or "")
             for s in (spec.examples, spec.debias)
         ]
         return (

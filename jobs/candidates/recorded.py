@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from functools import cache
 
-from gatelab.backends.protocol import Request
 from gatelab.backends.replies import NOT_AN_OPTION, named_option
 from gatelab.jobs.candidates.base import Candidate, DecodingSettings, Question
-from gatelab.jobs.plan.book import Answer, Book, request_key
+from gatelab.jobs.plan.book import Answer, Book
 from gatelab.store.content import digest, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.data.sidecars import RecordedAnswers, order_key
@@ -50,7 +49,9 @@ class RecordedCandidate(Candidate):
                     f"{lacking.place.partition(',')[0]} has no column {column!r}. Add it, or mend `column`."
                 )
             return [(row.cells or {}).get(column, "") for row in rows]
-        require_distinct_ids(self.name, rows, self._rows_by_id)
+        for row in rows:
+            if (other := self._rows_by_id.setdefault(row.id, row)).input != row.input:
+                raise self._error(f"{other.place} and {row.place} share the id {row.id!r}. Give them different ids.")
         if rows and not any(self._from_file.values()):
             raise self._error(f"no id in {self._spec.path} is a row's, such as {rows[0].id!r}. Mend its ids.")
         in_order, in_any = self._from_file.get(order, {}), self._from_file.get("", {})
@@ -61,17 +62,28 @@ class RecordedCandidate(Candidate):
         orders = sorted(self._from_file) or [""]
         return "recorded", [(o, sorted(zip(texts, map(fold, self.cells(rows, o)), strict=True))) for o in orders]
 
+    def to_keep(self, rows: Sequence[Row]) -> RecordedAnswers:
+        """Return its answers as a KeptCandidate reads them."""
+        return {
+            order: {key: cell for row, cell in zip(rows, self.cells(rows, order), strict=True) for key in _keys(row)}
+            for order in self._from_file or [""]
+        }
+
     def _error(self, problem: str) -> LabError:
         return LabError(f"[candidates.{self.name}]: {problem}")
 
 
-def require_distinct_ids(name: str, rows: Sequence[Row], known: dict[str, Row]) -> None:
-    for row in rows:
-        if (other := known.setdefault(row.id, row)).input != row.input:
-            raise LabError(
-                f"The answers of {name!r} go by id, but {other.place} and {row.place} share the id {row.id!r}. "
-                "Give the two tables different ids."
-            )
+def _keys(row: Row) -> tuple[str, str]:
+    # The id only tells apart rows with one text, since ids may be row numbers, which shift.
+    return digest(row.input, row.id), digest(row.input)
+
+
+class KeptCandidate(RecordedCandidate):
+    """A recorded candidate as it was when it was promoted."""
+
+    def cells(self, rows: Sequence[Row], order: str) -> list[str]:
+        answers = self._from_file.get(order) or self._from_file.get("", {})
+        return [next((answers[key] for key in _keys(row) if key in answers), "") for row in rows]
 
 
 class PersonCandidate(Candidate):
@@ -82,15 +94,17 @@ class PersonCandidate(Candidate):
         self._book = book
 
     def keys(self, rows: Sequence[Row], question: Question) -> list[str]:
-        person, frame = digest("person", self.name, question.text), question.bare_frame()
-        return [request_key(person, Request(frame, row.input)) for row in rows]
+        # By the choice's name, so that rewording it, or adding an option, costs nobody their work.
+        return [digest("person", self.name, question.choice, row.input) for row in rows]
 
     def choose(self, rows: Sequence[Row], question: Question) -> list[Answer]:
         keys = self.keys(rows, question)
         # As they stood at submission, so that a review cannot change a ledger under a running job.
         found = latest_replies(self._book.db, keys, self._book.window.since)
-        unanswered = Answer(cause="not reviewed yet")
-        return [Answer(found[key].reply.text) if key in found else unanswered for key in keys]
+        given = {
+            key: stored.reply.text for key, stored in found.items() if stored.reply.text in (None, *question.names)
+        }
+        return [Answer(given[key]) if key in given else Answer(cause="not reviewed yet") for key in keys]
 
     def content(self, rows: Sequence[Row]) -> object:
         return "person", self.name

@@ -63,7 +63,9 @@ class RuleCandidate(Candidate):
         # A stem that takes no notice of the offer is not asked again; naming the withheld operation is no match.
         listed = [op for key, op in self._table.items() if key != withheld or not self._stem.sees_options]
         options = [operation.as_option() for operation in listed]
-        return Question(_STEM_QUESTION, (*options, Option(NO_MATCH, "No operation above fits")), question.decoding)
+        return Question(
+            _STEM_QUESTION, (*options, Option(NO_MATCH, "No operation above fits")), decoding=question.decoding
+        )
 
     def content(self, rows: Sequence[Row]) -> object:
         table = [(key, fold(op.option), op.description, op.examples) for key, op in self._table.items()]

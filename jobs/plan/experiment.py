@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 from gatelab.jobs.candidates.base import Candidate, Question
 from gatelab.jobs.candidates.kinds import build_candidate
 from gatelab.jobs.plan.book import NOTHING, Book, Waits
+from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.plan.snapshot import Snapshot
-from gatelab.jobs.stats.text import resembling
 from gatelab.jobs.steps.ledger import Ledger
 from gatelab.jobs.steps.training import Training
 from gatelab.store.content import digest, fold
 from gatelab.store.data.rows import Row, pick_split, with_option_targets
-from gatelab.store.db.connection import remember
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.fields import split_source
 
@@ -50,7 +49,7 @@ class Experiment:
         return self.once(("training", name), lambda: Training(self, name))
 
     def question(self, choice: str) -> Question:
-        return Question(self.lab.choices[choice].question, tuple(self.snapshot.options[choice]))
+        return Question(self.lab.choices[choice].question, tuple(self.snapshot.options[choice]), choice)
 
     def declared_rows(self, source: str) -> list[Row]:
         """Return the rows of a data table, or those that a ledger starts from."""
@@ -77,8 +76,11 @@ class Experiment:
             return digest(self.ledger(name).content, fold(split or ""))
         return digest(sorted((row.input, fold(row.target), row.group) for row in self.declared_rows(source)))
 
-    def resembling(self, texts: list[str], others: list[str]) -> list[int]:
-        """Return the indices of the texts that repeat, or nearly repeat, one of the others."""
-        if not texts or not others:
-            return []
-        return remember(self.book.db, digest("resembling", texts, others), lambda: resembling(texts, others))
+    def rows_to_fit_on(self, source: str) -> Rows:
+        """Return the rows that may serve as examples, or for calibration."""
+        rows, waits = self.rows(source)
+        return Rows(unlike_held_out(self, source, rows, spare_own_splits=True), waits)
+
+    def content_to_fit_on(self, source: str) -> str:
+        usable = unlike_held_out(self, source, self.declared_rows(source), spare_own_splits=True)
+        return digest(self.rows_content(source), sorted(row.input for row in usable))

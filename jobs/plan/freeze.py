@@ -16,6 +16,7 @@ from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.store.content import fold
 from gatelab.store.data.datasets import Datasets
 from gatelab.store.data.rows import pick_split
+from gatelab.store.data.seals import Seals
 from gatelab.store.data.sidecars import read_operations, read_options, read_recorded
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError, suggest
@@ -27,20 +28,20 @@ from gatelab.store.records import Option
 
 
 def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:
-    needed = closure(lab, names)
-    if needed & lab.train.keys():  # training is checked against every held-out row
-        needed |= lab.data.keys()
+    # All data, since whatever is fitted is checked against every held-out row.
+    needed = closure(lab, names) | lab.data.keys()
     scored = {
         underlying_data(lab, lab.suites[suite].data)
         for gate in lab.gates.values()
         for suite in gate.suites
         if not lab.suites[suite].in_sample
     }
-    data = {name: dataset for name, dataset in datasets.open.items() if name in needed}
+    data = datasets.open
     snapshot = Snapshot(
         lab=lab.only(needed),
         data=data,
         test_only=[name for name in data if name in scored and not any(row.split for row in data[name].rows)],
+        sealed=sorted(datasets.seals.digests),
         versions={"gatelab": version("gatelab")},
     )
     freezer = _Freezer(root, lab, snapshot, db)
@@ -49,6 +50,10 @@ def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names:
             freezer.attach(name, table)
         except LabError as error:
             raise refusal(f"[{section}.{name}]", error) from None
+    if snapshot.sealed:
+        texts = [row.input for dataset in data.values() for row in dataset.rows]
+        texts += [text for table in snapshot.operations.values() for operation in table for text in operation.examples]
+        snapshot.nearly_sealed = datasets.nearly_sealed(db, texts)
     if snapshot.weights:
         snapshot.dtype = best_dtype()
         snapshot.hardware = "; ".join(card.name for card in usable_cards())
@@ -66,7 +71,11 @@ class _Freezer:
     def attach(self, name: str, table: Table) -> None:
         snapshot = self._snapshot
         if isinstance(table, schema.Rule | schema.Learns) and table.table:
-            snapshot.operations[name] = read_operations(self._path(table.table))
+            seals = Seals(snapshot.sealed)
+            snapshot.operations[name] = [
+                operation._replace(examples=tuple(text for text in operation.examples if text not in seals))
+                for operation in read_operations(self._path(table.table))
+            ]
         match table:
             case schema.Choice():
                 snapshot.options[name] = _checked(self._options(table))

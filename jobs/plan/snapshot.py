@@ -44,10 +44,15 @@ class Snapshot(_Frozen):
     data: dict[str, Dataset] = {}
     test_only: list[str] = []
     """Data tables without splits that a gate scores, and that training must therefore not resemble."""
+    sealed: list[str] = []
+    nearly_sealed: list[str] = []
+    """Digests: of the sealed texts, and of the open ones that nearly repeat one."""
     options: dict[str, list[Option]] = {}
     texts: dict[str, str] = {}
     operations: dict[str, list[Operation]] = {}
     recorded: dict[str, RecordedAnswers] = {}
+    kept_answers: dict[str, RecordedAnswers] = {}
+    """Those of a promoted recorded candidate, by the rows' texts."""
     weights: dict[str, Weights] = {}
     manifests: dict[str, Manifest] = {}
     dtype: str = "float32"

@@ -60,6 +60,8 @@ class CandidateCard:
     unscored: dict[str, int] = field(default_factory=dict)
     versus_control: dict[str, Comparison] = field(default_factory=dict)
     versus_service: Comparison | None = None
+    in_service: bool = False
+    """By content: a candidate that has changed since its promotion is not."""
     promotable: bool = False
     grounds: str = ""
 

@@ -12,8 +12,9 @@ from gatelab.jobs.scoring.samples import Sample
 from gatelab.jobs.scoring.suites import sit, suite_rows
 from gatelab.jobs.steps.training import Training
 from gatelab.store.content import digest, fold
+from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
-from gatelab.store.errors import suggest
+from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import Criterion, MetricName
 from gatelab.store.lab.references import primary_metric, refusal
 from gatelab.store.lab.schema import ChoiceSuite
@@ -44,17 +45,23 @@ class Entrant:
     def trainings(self) -> list[Training]:
         return list({p.name: p.training for p in self.candidate.whole() if isinstance(p, TrainedCandidate)}.values())
 
-    def rows_seen(self) -> dict[str, int]:
-        """Count, by suite, the rows that it was trained on or has as examples, or nearly."""
-        seen = self.candidate.seen_texts()
-        counts = {
-            suite: len(self._experiment.resembling([row.input for row in rows], seen))
-            for suite, sitting in self.sittings.items()
-            if not sitting.spec.in_sample
-            for rows, waits in [suite_rows(self._experiment, suite)]
-            if not waits
-        }
-        return {suite: count for suite, count in counts.items() if count}
+    @property
+    def failed_fit(self) -> bool:
+        return any(training.report().failed_fit for training in self.trainings)
+
+    def rows_seen(self) -> list[str]:
+        """Say, for each suite that has any, which rows it was fitted on or has as examples, or nearly."""
+        seen, findings = self.candidate.seen_texts(), []
+        for suite, sitting in self.sittings.items():
+            rows, waits = suite_rows(self._experiment, suite)
+            if sitting.spec.in_sample or waits:
+                continue
+            if found := remembered_resembling(self._experiment.book.db, [row.input for row in rows], seen):
+                findings.append(
+                    f"it was trained on, or has as examples, {len(found)} of the rows of {suite}, such as "
+                    f"{rows[found[0]].place}. Take those, and their near-repeats, out of what it learns from"
+                )
+        return findings
 
 
 def tested_rows(experiment: Experiment, suites: list[str]) -> list[Row]:
@@ -79,6 +86,7 @@ class Contest:
         self.control = self.entrants[spec.control] if spec.control else None
         self._refuse_calibration_on_its_rows()
         self.promoted = experiment.snapshot.incumbents.get(gate)
+        self.incumbent_problem = "the copy that was kept is gone"
         self.incumbent = self._incumbent()
 
     def _with_option_spelt(self, metric: MetricName) -> MetricName:
@@ -110,10 +118,10 @@ class Contest:
         for part in parts:
             if isinstance(part, Composition) and part.spec.calibrate:
                 tested = {row.place for row in tested_rows(self.experiment, self.spec.suites)}
-                if any(row.place in tested for row in part.calibration_rows()):
+                if any(row.place in tested for row in self.experiment.declared_rows(part.spec.calibrate)):
                     raise refusal(
                         f"[candidates.{part.name}] calibrate",
-                        f"[gates.{self.gate}] scores rows of {part.spec.calibrate}. Calibrate on training or dev rows.",
+                        f"[gates.{self.gate}] scores rows of {part.spec.calibrate}. Calibrate on dev rows.",
                     )
 
     def _incumbent(self) -> Entrant | None:
@@ -125,7 +133,11 @@ class Contest:
         if not self.promoted.snapshot:
             return None
         then = Experiment(self.promoted.snapshot, self.experiment.folder, self.experiment.book)
-        return Entrant(self.experiment, then.candidate(self.promoted.candidate), self.spec.suites)
+        try:
+            return Entrant(self.experiment, then.candidate(self.promoted.candidate), self.spec.suites)
+        except LabError as error:  # the gate has been amended beyond what it can answer
+            self.incumbent_problem = str(error).partition(". ")[0]
+            return None
 
     @property
     def complete(self) -> bool:

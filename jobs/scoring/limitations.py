@@ -94,10 +94,14 @@ def _of_history(contest: Contest, lock: LockFile) -> Iterator[str]:
         before |= {part.name for part in parts if isinstance(part, RecordedCandidate)}
         if before:
             yield f"Answers of {listing(sorted(before))} were made elsewhere, or before the gate was locked."
+        yield from (f"Before this gate was locked, {finding}." for finding in gate_lock.earlier_gates)
         if gate_lock.amendments:
             yield "The gate was amended after it was locked."
     for seal in lock.seals:
         if seal.opened_at and seal.data in contest.experiment.lab.data:
             yield f"{seal.data}:{seal.split} was unsealed on {seal.opened_at[:10]}: {seal.reason}"
     if contest.promoted and not contest.incumbent:
-        yield f"{contest.promoted.candidate} has changed since it was promoted, and the copy that was kept is gone."
+        yield (
+            f"What is in service, {contest.promoted.candidate} as it was promoted, cannot be scored: "
+            f"{contest.incumbent_problem}. Replacing it takes `gatelab promote --override`."
+        )

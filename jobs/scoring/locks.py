@@ -91,7 +91,13 @@ def require_unchanged(contest: Contest, lock: LockFile) -> None:
 def lock_gate(contest: Contest, lock: LockFile) -> None:
     require_unchanged(contest, lock)
     if contest.gate not in lock.gates:
-        lock.gates[contest.gate] = GateLock(definition=definition(contest))
+        earlier = [
+            f"the gate {name} had judged these rows by {', '.join(other.definition['criteria'])}: "
+            + ", ".join(f"{candidate} {verdict}" for candidate, verdict in other.verdicts.items())
+            for name, other in lock.gates.items()
+            if other.verdicts and _DIGEST + contest.rows in other.definition.values()
+        ]
+        lock.gates[contest.gate] = GateLock(definition=definition(contest), earlier_gates=earlier)
 
 
 def record_tries(contest: Contest, lock: LockFile) -> None:
@@ -113,9 +119,10 @@ def record_data(experiment: Experiment, lock: LockFile) -> None:
     """Keep seals and date cuts, so that editing the lab file or adding rows cannot move them."""
     for name, dataset in experiment.snapshot.data.items():
         spec = experiment.lab.data[name]
-        recorded = {seal.split for seal in lock.seals_on(name, spec.path)}
-        lock.seals += [
-            Seal(data=name, path=spec.path, split=split) for split in dataset.sealed if split not in recorded
-        ]
+        for split, texts in dataset.sealed.items():
+            seal = next((seal for seal in lock.seals_on(name, spec.path) if seal.split == split), None)
+            if not seal:
+                lock.seals.append(seal := Seal(data=name, path=spec.path, split=split))
+            seal.texts = " ".join(sorted({*seal.texts.split(), *texts}))
         if dataset.date_cuts:
             lock.date_cuts.setdefault(cuts_key(name, spec), dataset.date_cuts)

@@ -6,7 +6,7 @@ from gatelab.jobs.plan.book import Answer
 from gatelab.jobs.scoring.samples import MacroF1, OrderRange, Sample, Share, Spending
 from gatelab.jobs.scoring.suites import Sitting
 from gatelab.jobs.stats.intervals import Groups
-from gatelab.jobs.stats.text import repetition
+from gatelab.jobs.stats.repetition import repetition
 from gatelab.store.content import fold
 from gatelab.store.data.rows import groups_of
 from gatelab.store.lab.schema import KeyedSuite

@@ -31,7 +31,8 @@ def scorecard(contest: Contest, lock: LockFile, run: Run) -> Scorecard:
         _correct(contest, lock, contest.control, against_control)
         _correct(contest, lock, contest.incumbent, {name: card.versus_service for name, card in cards.items()})
     for name, card in cards.items():
-        card.promotable, card.grounds = _standing(contest, name, card, promoted.content if promoted else None)
+        card.in_service = card.content == promoted.content if promoted else name == contest.spec.control
+        card.promotable, card.grounds = _standing(contest, card, promoted.content if promoted else None)
     return Scorecard(
         gate=contest.gate,
         control=contest.spec.control,
@@ -103,6 +104,10 @@ def _candidate_card(contest: Contest, name: str) -> CandidateCard:
             continue
         if not entrant.complete or (criterion.against_control and control and not control.complete):
             card.criteria.append(Finding(str(criterion), str(metric), "undecided", reason="answers are pending"))
+        elif criterion.against_control and control and control.failed_fit:
+            card.criteria.append(
+                Finding(str(criterion), str(metric), "undecided", reason="the control is a failed fit")
+            )
         elif metric not in entrant.samples:
             card.criteria.append(Finding(str(criterion), str(metric), "undecided", reason="no rows measure it"))
         else:
@@ -119,8 +124,7 @@ def _candidate_card(contest: Contest, name: str) -> CandidateCard:
                     f"failed fit: {training.name} gets {link.fit:.1%} of its training rows right at {link.link}, "
                     f"where the majority gets {link.majority:.1%}"
                 )
-    for suite, count in entrant.rows_seen().items():
-        card.reasons.append(f"it was trained on, or has as examples, {count} of the rows of {suite}")
+    card.reasons += entrant.rows_seen()
     card.verdict = "undecided" if card.reasons else verdicts.overall(card.criteria)
 
     if control and entrant is not control and entrant.complete and control.complete:
@@ -151,10 +155,10 @@ def _correct(contest: Contest, lock: LockFile, opponent: Entrant | None, found: 
         comparison.p_holm = holm(p, list(p_values.values()))
 
 
-def _standing(contest: Contest, name: str, card: CandidateCard, promoted: str | None) -> tuple[bool, str]:
+def _standing(contest: Contest, card: CandidateCard, promoted: str | None) -> tuple[bool, str]:
     """Say whether a candidate may be promoted, and why."""
     then = contest.promoted.content if contest.promoted else None
-    if card.content == promoted or (not promoted and contest.entrants[name] is contest.control):
+    if card.in_service:
         return False, "it is in service"
     if card.verdict != "pass":
         return False, "it has not passed"
@@ -164,6 +168,8 @@ def _standing(contest: Contest, name: str, card: CandidateCard, promoted: str | 
         return True, "it passed, and nothing is in service"
     if not contest.primary or not card.versus_service:
         return False, "it could not be compared with what is in service"
+    if not contest.promoted and contest.control and contest.control.failed_fit:
+        return False, "the control is a failed fit, so beating it shows nothing"
     grounds = verdicts.promotion_grounds(contest.primary, card.versus_service, contest.spec.margin)
     if grounds:
         return True, f"it passed and shows {grounds} on {contest.primary}"

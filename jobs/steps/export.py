@@ -1,8 +1,9 @@
 """Takes a candidate out of the lab, as a small lab of its own that needs no data and no training."""
 
 import json
+import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,8 @@ from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.candidates.direct import DecisionCandidate, TrainedCandidate
 from gatelab.jobs.candidates.prompted import PromptedCandidate
-from gatelab.jobs.candidates.recorded import RecordedCandidate, require_distinct_ids
+from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
-from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab import schema
@@ -25,36 +25,30 @@ def write_records(path: Path, records: Iterable[dict[str, Any]]) -> str:
 
 
 class Exporter:
-    def __init__(
-        self,
-        experiment: Experiment,
-        folder: Path,
-        choice: str | None,
-        copy: Callable[[str, str], object] = shutil.copy2,
-    ) -> None:
+    def __init__(self, experiment: Experiment, folder: Path, choice: str | None, for_service: bool = False) -> None:
+        """`for_service` makes the copy that a promotion keeps inside the lab."""
         self._experiment = experiment
         self._snapshot = experiment.snapshot
         self._folder = folder
         self._choice = choice
-        self._copy = copy
+        self._for_service = for_service
         self._tables: dict[str, dict[str, Any]] = {
             section: {} for section in ("choices", "data", "models", "candidates")
         }
 
-    def write(self, name: str, recorded_rows: list[Row] | None = None) -> None:
-        """Recorded answers are kept for `recorded_rows`; without those, a recorded member is refused."""
+    def write(self, name: str) -> None:
         import tomli_w
 
         if self._choice:
             question = self._experiment.question(self._choice)
             options = {option.name: option.description for option in question.options}
             self._tables["choices"][self._choice] = {"question": question.text, "options": options}
-        self._add(self._experiment.candidate(name), recorded_rows)
+        self._add(self._experiment.candidate(name))
         tables = {section: entries for section, entries in self._tables.items() if entries}
         heading = f"# The candidate {name}. In this folder: gatelab ask {name} TEXT\n\n"
         (self._folder / LAB_FILE).write_text(heading + tomli_w.dumps(tables), encoding="utf-8")
 
-    def _add(self, candidate: Candidate, recorded_rows: list[Row] | None) -> None:
+    def _add(self, candidate: Candidate) -> None:
         lab, name = self._experiment.lab, candidate.name
         if name in self._tables["candidates"]:
             return
@@ -71,10 +65,11 @@ class Exporter:
             shutil.copytree(model.weights.location, self._folder / name, copy_function=self._copy)
             table = {"kind": "decision", "path": name}
         elif isinstance(candidate, RecordedCandidate):
-            table = {"kind": "recorded", "path": self._recorded(candidate, recorded_rows)}
+            if not self._for_service:
+                raise LabError(f"{name!r} is recorded, so it cannot answer outside the lab. Export another.")
+            table = {"kind": "recorded", "column": name}  # the promotion supplies its answers
         elif isinstance(spec, schema.Python):
-            (self._folder / f"{name}.py").write_text(self._snapshot.texts[spec.file], encoding="utf-8")
-            table["function"] = f"{name}.py:{spec.function.rpartition(':')[2]}"
+            table["function"] = self._function(name, spec)
         elif isinstance(spec, schema.Rule):
             table |= self._rule(name, spec)
         elif isinstance(candidate, Composition) and candidate.spec.calibrate and self._choice:
@@ -82,7 +77,7 @@ class Exporter:
             table["threshold"] = candidate.threshold(self._experiment.question(self._choice))[0]
         self._tables["candidates"][name] = table
         for part in candidate.parts():
-            self._add(part, recorded_rows)
+            self._add(part)
 
     def _pinned(self, written: str) -> str:
         weights = self._snapshot.weights[written]
@@ -119,17 +114,18 @@ class Exporter:
         stem = spec.stem if spec.stem in self._experiment.lab.tables() else self._pinned(spec.stem)
         return {"table": write_records(self._folder / f"{name}.jsonl", records), "stem": stem}
 
-    def _recorded(self, candidate: RecordedCandidate, rows: list[Row] | None) -> str:
-        if rows is None:
-            raise LabError(f"{candidate.name!r} is recorded, so it cannot answer outside the lab. Export another.")
-        require_distinct_ids(candidate.name, rows, {})
-        rows = list({row.id: row for row in rows}.values())
-        records = (
-            {"id": row.id, "order": order, "answer": cell}
-            for order in self._snapshot.recorded.get(candidate.name) or [""]
-            for row, cell in zip(rows, candidate.cells(rows, order), strict=True)
-        )
-        return write_records(self._folder / f"{candidate.name}.jsonl", records)
+    def _function(self, name: str, spec: schema.Python) -> str:
+        file = f"{name}.py"
+        if self._for_service:  # it goes on running beside the files that it reads
+            file = os.path.relpath(self._experiment.folder.root / spec.file, self._folder)
+        else:
+            (self._folder / file).write_text(self._snapshot.texts[spec.file], encoding="utf-8")
+        return f"{file}:{spec.function.rpartition(':')[2]}"
+
+    def _copy(self, source: str, target: str) -> None:
+        # Our own artifacts never change, so within the lab a link is as good as a copy.
+        ours = self._for_service and Path(source).is_relative_to(self._experiment.folder.state)
+        (os.link if ours else shutil.copy2)(source, target)
 
 
 def _settings(spec: Table) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from gatelab.jobs.candidates.base import Candidate
+from gatelab.jobs.candidates.direct import TrainedCandidate
 from gatelab.jobs.candidates.orders import in_orders
 from gatelab.jobs.candidates.recorded import PersonCandidate, RecordedCandidate
 from gatelab.jobs.plan.book import NOTHING, Answer, waits_of
@@ -84,7 +85,7 @@ class Ledger:
         # A source gets nothing of a row but its text, and the cells or id that its own answers are filed under.
         blind = [row._replace(target="", group="", split="") for row in rows]
         with self._experiment.book.later(self.waits):
-            votes = [self._votes(source, blind) for source in self.sources]
+            votes = [_unless_trained_on(source, blind, self._votes(source, blind)) for source in self.sources]
         self.waits |= NOTHING.union(*map(waits_of, votes))
         rulings = self.settler.choose(blind, self.question)
         for row, ruling, *cast in zip(rows, rulings, *votes, strict=True):
@@ -162,11 +163,19 @@ class Ledger:
         return digest(
             self.spec.fingerprint("data", "choice", "sources", "twins"),
             experiment.rows_content(self.spec.data),
-            self.question,
+            self.question.text,
+            self.question.options,
             [source.content(rows) for source in self.sources],
             twins and (twins.fingerprint("writer"), experiment.candidate(twins.writer).content(rows)),
             reviews,
         )
+
+
+def _unless_trained_on(source: Candidate, rows: list[Row], votes: list[Answer]) -> list[Answer]:
+    """A source that learned a row's label is not blind to it."""
+    taught = {text for part in source.whole() if isinstance(part, TrainedCandidate) for text in part.seen_texts()}
+    sighted = Answer(cause="the source was trained on this row")
+    return [sighted if row.input in taught and not vote.waits else vote for row, vote in zip(rows, votes, strict=True)]
 
 
 def _one_vote(answers: list[Answer]) -> Answer:

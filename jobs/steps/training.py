@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 from gatelab.backends.local.decisions.manifest import Link, Manifest
 from gatelab.backends.machine.weights import folder_weights
 from gatelab.backends.models import DecisionModel
+from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.stats.intervals import wilson
 from gatelab.store.content import digest, fold
 from gatelab.store.data.datasets import group_key
 from gatelab.store.data.rows import Row, with_option_targets
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import suggest
+from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.references import refusal, underlying_data
 from gatelab.store.lab.schema import EncoderSettings, TwoStage, Words
 
@@ -87,27 +89,25 @@ class Training:
             if option not in names:
                 raise refusal(f"[train.{self.name}] first", f"{option!r} is not an option. {suggest(option, names)}")
 
-    def _examples(self, rows: list[Row]) -> list[tuple[str, str]]:
+    def _usable(self, rows: list[Row]) -> tuple[list[Row], list[Row]]:
+        """Return the rows that are of no held-out group, and those of them that resemble no held-out row."""
         experiment = self._experiment
-        own, datasets = underlying_data(experiment.lab, self.spec.data), experiment.snapshot.data
-        drawn_out = {group for dataset in datasets.values() for group in dataset.drawn_out_groups}
+        own = experiment.lab.data[underlying_data(experiment.lab, self.spec.data)]
+        drawn_out = {group for dataset in experiment.snapshot.data.values() for group in dataset.drawn_out_groups}
         groups = {row.group: row for row in rows if row.group}
-        held_groups = {name for name, row in groups.items() if group_key(experiment.lab.data[own], row) in drawn_out}
+        held_groups = {name for name, row in groups.items() if group_key(own, row) in drawn_out}
+        free = [row for row in rows if row.group not in held_groups]
+        return free, unlike_held_out(experiment, self.spec.data, free, spare_own_splits=False)
+
+    def _examples(self, rows: list[Row]) -> list[tuple[str, str]]:
         labelled = [row for row in rows if row.target]
-        free = [row for row in labelled if row.group not in held_groups]
-        held_out = [
-            row.input
-            for name, dataset in datasets.items()
-            for row in dataset.rows
-            if row.split in dataset.held_out or (name != own and name in experiment.snapshot.test_only)
-        ]
-        leaks = set(experiment.resembling([row.input for row in free], held_out))
+        free, usable = self._usable(labelled)
         self.left_out = {
             "without a target": len(rows) - len(labelled),
             "of a held-out group": len(labelled) - len(free),
-            "resembling a held-out row": len(leaks),
+            "resembling a held-out row": len(free) - len(usable),
         }
-        examples = sorted((row.input, row.target) for index, row in enumerate(free) if index not in leaks)
+        examples = sorted((row.input, row.target) for row in usable)
         if len({fold(target) for _, target in examples}) < 2:
             why = "".join(f", {count} {reason}" for reason, count in self.left_out.items() if count)
             raise refusal(
@@ -119,8 +119,13 @@ class Training:
 
     @cached_property
     def content(self) -> str:
-        listed = sorted((row.input, row.target) for row in self.table_rows)
-        return digest("trained", self._recipe, self._experiment.rows_content(self.spec.data), listed)
+        """All that decides its training rows, known before a ledger is labelled."""
+        ledger = split_source(self.spec.data)[0] in self._experiment.lab.labels
+        if not ledger:
+            return digest("trained", self._recipe, self.examples)
+        usable = self._usable(self._experiment.declared_rows(self.spec.data) + self.table_rows)[1]
+        rows = sorted((row.input, fold(row.target)) for row in usable)
+        return digest("trained", self._recipe, self._experiment.rows_content(self.spec.data), rows)
 
     def report(self) -> TrainingReport:
         links = [_link_report(link) for link in self.model.manifest.links] if self.model else []

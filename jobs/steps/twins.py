@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gatelab.jobs.plan.book import Waits, waits_of
 from gatelab.store.content import bare_words, draw
 from gatelab.store.data.rows import Row
+from gatelab.store.data.seals import Seals
 from gatelab.store.lab.references import underlying_data
 from gatelab.store.lab.schema import Labels
 from gatelab.store.records import Option
@@ -58,12 +59,12 @@ def write_twins(
         return briefs, waits, tally
     # Only repeats are dropped here, since a twin is meant to be near its parent.
     seen = {bare_words(row.input) for row in originals}
-    twins = []
+    seals, twins = Seals(experiment.snapshot.sealed), []
     for brief, answer in zip(briefs, answers, strict=True):
         text = (answer.value or "").removeprefix("Text:").strip().strip('"“”').strip()
         if not text:
             tally.unscored += 1
-        elif bare_words(text) in seen:
+        elif bare_words(text) in seen or text in seals:
             tally.duplicates += 1
         else:
             seen.add(bare_words(text))

@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from sqlite_utils import Database
+
 from gatelab.store.content import digest, fold
+from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Dataset, Row
+from gatelab.store.data.seals import Seals, text_digest
 from gatelab.store.data.splits import draw_at_random, draw_by_date, sortable_date
 from gatelab.store.data.tables import Sheet, read_sheet
 from gatelab.store.errors import LabError, suggest
@@ -20,32 +24,48 @@ class Datasets:
         self._root = root
         self._columns = [c.column for c in lab.candidates.values() if isinstance(c, Recorded) and c.column]
         whole = {name: self._read(name, spec, lock) for name, spec in lab.data.items()}
-        self._sealed_texts = {
-            fold(row.input) for dataset in whole.values() for row in dataset.rows if row.split in dataset.sealed
-        }
+        declared = (text for dataset in whole.values() for texts in dataset.sealed.values() for text in texts)
+        recorded = (text for seal in lock.seals if not seal.opened_at for text in seal.texts.split())
+        self.seals = Seals([*declared, *recorded])
         self.open = {}
+        self._sealed_texts: list[str] = []
+        self._sealed_places: set[tuple[Path, str]] = set()
         for name, dataset in whole.items():
-            rows = self.without_sealed(dataset.rows)
-            self.open[name] = dataset._replace(rows=rows, sealed_rows=len(dataset.rows) - len(rows))
+            sealed = [row for row in dataset.rows if row.input in self.seals]
+            places = {row.place for row in sealed}
+            self.open[name] = dataset._replace(
+                rows=[r for r in dataset.rows if r.place not in places], sealed_rows=len(sealed)
+            )
+            self._sealed_texts += [row.input for row in sealed]
+            self._sealed_places |= {(self._path(lab.data[name]).resolve(), place) for place in places}
 
-    def without_sealed(self, rows: list[Row]) -> list[Row]:
-        return [row for row in rows if not self.is_sealed(row.input)]
+    def _path(self, spec: Data) -> Path:
+        return self._root / Path(spec.path).expanduser()
 
-    def is_sealed(self, text: str) -> bool:
-        return bool(self._sealed_texts) and fold(text) in self._sealed_texts
+    def nearly_sealed(self, db: Database, texts: list[str]) -> list[str]:
+        """Return the digests of those texts that nearly repeat a sealed one."""
+        return sorted({text_digest(texts[index]) for index in remembered_resembling(db, texts, self._sealed_texts)})
 
-    def read_table(self, path: Path, inputs: list[str], likely: list[list[str]]) -> list[Row]:
-        """Read the open rows of a file that the lab does not declare. Without `inputs`, try each `likely` list."""
+    def read_table(self, path: Path, inputs: list[str], likely: list[list[str]]) -> tuple[list[Row], int]:
+        """Return the open rows of any file, and how many are sealed. Without `inputs`, try each `likely` list."""
         sheet = read_sheet(path, inputs[0] if inputs else None)
         inputs = inputs or next((columns for columns in likely if all(map(sheet.has, columns))), [])
         if not inputs:
             raise LabError(
                 f"Name the column of {path.name} that holds the text, with --input. {suggest('', sheet.headers)}"
             )
-        return self.without_sealed(_rows(sheet, Data(path=str(path), input=inputs), self._columns))
+        rows = _rows(sheet, Data(path=str(path), input=inputs), self._columns)
+        # Other columns of a sealed row are another text, so it is also known by its place and its split.
+        file, splits = path.resolve(), {split for dataset in self.open.values() for split in dataset.sealed}
+        kept = [
+            r
+            for r in rows
+            if not (r.input in self.seals or r.split in splits or (file, r.place) in self._sealed_places)
+        ]
+        return kept, len(rows) - len(kept)
 
     def _read(self, name: str, spec: Data, lock: LockFile) -> Dataset:
-        sheet = read_sheet(self._root / Path(spec.path).expanduser(), spec.input[0], spec.sheet)
+        sheet = read_sheet(self._path(spec), spec.input[0], spec.sheet)
         try:
             rows = _rows(sheet, spec, self._columns)
         except LabError as error:
@@ -67,7 +87,10 @@ class Datasets:
         _require_splits(f"[data.{name}] sealed", spec.sealed, splits)
         _require_splits(f"[data.{name}] held_out", spec.held_out, splits)
         declared = named_sealed & set(splits)
-        sealed = sorted(lock.still_sealed(name, spec.path, declared))
+        sealed = {
+            split: sorted({text_digest(row.input) for row in rows if row.split == split})
+            for split in sorted(lock.still_sealed(name, spec.path, declared))
+        }
         unnamed = next((row for row in rows if splits and not row.split), None)
         if unnamed:
             raise LabError(f"{unnamed.place} (id {unnamed.id}): the split is empty. Choose from: {', '.join(splits)}.")
@@ -95,10 +118,16 @@ def _require_splits(place: str, named: Iterable[str] | None, splits: list[str]) 
 def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
     def cells(role: str) -> list[str]:
         named = getattr(spec, role)
+        if named == "":
+            return [""] * len(sheet.lines)
         return sheet.column(named) if named else sheet.optional_column(role)
 
     inputs = [sheet.column(column) for column in spec.input]
-    ids = cells("id") if spec.id or sheet.has("id") else [str(number + 1) for number in range(len(sheet.lines))]
+    ids = (
+        cells("id")
+        if spec.id or (spec.id is None and sheet.has("id"))
+        else [str(number + 1) for number in range(len(sheet.lines))]
+    )
     recorded = {column: sheet.column(column) for column in recorded_columns if sheet.has(column)}
     rows, seen = [], dict[str, str]()
     columns = zip(ids, cells("target"), cells("group"), cells("split"), *inputs, strict=True)

@@ -23,7 +23,8 @@ class Row(NamedTuple):
 class Dataset(NamedTuple):
     rows: list[Row]
     held_out: list[str]
-    sealed: list[str]
+    sealed: dict[str, list[str]]
+    """The digests of each sealed split's texts."""
     sealed_rows: int
     drawn_out_groups: list[str]
     """Groups that a draw put in a held-out or sealed split, as digests."""

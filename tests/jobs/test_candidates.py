@@ -97,12 +97,14 @@ def compose(settings, of='["model"]'):
 def test_a_threshold_is_calibrated_on_dev_rows_and_exported_as_a_number(lab, tmp_path):
     lab.write("mine.py", BY_NUMBER)
     dev = numbered([n / 20 for n in range(1, 20)], "exact", "dev")
-    lab.table("rows.csv", dev + numbered([0.09, 0.11, 0.7], "exact") + numbered([0.01], "open"))
+    held_out = numbered([0.09, 0.11, 0.7], "exact") + numbered([0.01], "open")
+    lab.table("rows.csv", [*dev, held_out[0] | {"split": "dev"}, *held_out])  # the repeat is left out
     guarded = compose('prefer = "exact"\nmax_miss = "10%"\ncalibrate = "rows:dev"')
     lab.declare(
         ROWS, MODE, choice_suite("rows:held_out"), python("model"), guarded, gate(["c", "model"], ["s.accuracy > 0"])
     )
     entries = lab.card()["candidates"]
+    assert entries["c"]["verdict"] == "pass"
     assert [shares(entries[name], "miss.exact", "recall.open") for name in ("c", "model")] == [[1 / 3, 1], [2 / 3, 1]]
 
     lab("export", "c", tmp_path / "out")
@@ -112,7 +114,7 @@ def test_a_threshold_is_calibrated_on_dev_rows_and_exported_as_a_number(lab, tmp
     lab.edit('"10%"', '"1%"')
     assert "takes 99 rows whose target is exact" in lab.refused("gate", "g")
     lab.edit('"1%"\ncalibrate = "rows:dev"', '"50%"\ncalibrate = "rows"')
-    assert "Calibrate on training or dev rows" in lab.refused("gate", "g")
+    assert "Calibrate on dev rows" in lab.refused("gate", "g")
 
 
 def test_a_blend_is_a_weighted_geometric_mean(lab):
@@ -142,12 +144,22 @@ def test_a_cascade_hands_on_only_the_unsure_rows(lab, endpoint):
 
 
 def test_asking_by_a_gates_name_uses_what_was_promoted_as_it_was(lab):
-    lab.write("mine.py", "def mine(text):\n    return 'exact'\n")
+    lab.write("beside.py", "ANSWER = 'exact'")
+    lab.write("mine.py", "import beside\ndef mine(text):\n    return beside.ANSWER\n")
     lab.table("rows.csv", [{"input": f"row {n}", "target": "exact", "k": "open"} for n in range(12)])
     lab.declare(ROWS, MODE, choice_suite(), recorded("k"), python("mine"), gate(["mine"], ["s.accuracy >= 0"], "k"))
     lab("gate", "g")
     lab("promote")
-    lab.edit("exact", "action", "mine.py")
+    lab.edit("beside.ANSWER", "'action'", "mine.py")
     assert (lab("ask", "g", "new text").out, lab("ask", "mine", stdin="new text").out) == ("exact\n", "action\n")
     assert lab.card()["candidates"]["mine"]["versus_service"]["lost"] == 12
     assert lab("ask", "g", "--table", lab.root / "rows.csv").out.splitlines()[1] == "1,row 0,exact,,"
+
+
+def test_two_exports_of_one_function_do_not_share_their_globals(lab, tmp_path):
+    lab.declare(MODE, python("mine"))
+    for answer in ("exact", "open"):
+        lab.write("mine.py", f"ANSWER = {answer!r}\ndef mine(text):\n    return ANSWER\n")
+        lab("export", "mine", tmp_path / answer)
+    first, second = Exported(tmp_path / "exact"), Exported(tmp_path / "open")
+    assert [export.ask(["text"])[0].answer for export in (first, second, first)] == ["exact", "open", "exact"]

@@ -89,6 +89,7 @@ def test_a_person_settles_disputes_and_audits(lab, tmp_path):
     votes(lab, [("exact", "exact", "exact")] * 10 + [("exact", "exact", "open")] * 3, ledger())
     first = lab("review", "l", "--json", stdin="exact\nb\nnonsense\nOpen\nn\nq\n")
     assert [first.json[key] for key in ("admitted", "settled", "rejected", "disputed")] == [11, 2, 1, 1]
+    lab.edit("Which mode?", "Which mode is it?")
     assert "1 row to review" in lab("review", "l").err
     audit = lab("review", "l", "--audit", 4, "--json", stdin="exact\nexact\naction\nexact\n").json["audit"]
     assert (audit["rows"], audit["error_rate"]) == (4, 0.25)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from support import MODE, ROWS, choice_suite, gate, last_text, recorded, unlike
+from support import MODE, MODES, ROWS, choice_suite, gate, last_text, recorded, unlike
 
 
 @pytest.mark.parametrize(
@@ -155,3 +155,69 @@ def test_no_sealed_text_reaches_a_model_a_log_or_an_export(lab, endpoint, tmp_pa
     lab("try", "a", "--suite", "late")
     assert "TOPSECRET" in json.dumps(endpoint.requests)
     assert any("the final read" in line for line in lab.card()["limitations"])
+
+
+def test_what_is_in_service_keeps_its_answers_when_row_numbers_shift(lab):
+    rows = [{"input": f"row {n}", "target": MODES[n % 3], "k": "open", "c": MODES[n % 3]} for n in range(30)]
+    lab.table("rows.csv", rows)
+    lab.declare(ROWS, MODE, choice_suite(), recorded("k", "c"), gate(["c"], ["s.accuracy >= 50%"], "k"))
+    lab("gate", "g")
+    lab("promote")
+    lab.table("rows.csv", rows[1:])
+    lab("lock", "g", "--amend", "one row was wrong")
+    assert "amended after its last run" in lab.refused("scorecard", "g", "--format", "junit")
+    versus = lab.card()["candidates"]["c"]["versus_service"]
+    assert (versus["gained"], versus["lost"]) == (0, 0)
+
+
+def test_renaming_a_gate_leaves_its_verdict_on_the_record(replay):
+    replay.card("v85")
+    replay.edit("gates.v85", "gates.kinder")
+    replay.edit(">= 90%", ">= 50%")
+    assert any("gate v85" in line and "either fail" in line for line in replay.card("kinder")["limitations"])
+
+
+@pytest.mark.parametrize("edit", ["draw = { train = 1 }", "draw = { train = 0.5, sealed = 0.5 }\nseed = 1"])
+def test_drawing_again_opens_no_seal(lab, edit):
+    def open_texts():
+        return {
+            said["input"] for said in lab("ask", "c", "--table", lab.root / "rows.csv", "--input", "c", "--json").json
+        }
+
+    lab.table("rows.csv", [{"input": unlike(n), "target": "exact", "c": f"exact{'.' * n}"} for n in range(40)])
+    drawn = "draw = { train = 0.5, sealed = 0.5 }"
+    lab.declare(ROWS + drawn, MODE, choice_suite(), recorded("c"), gate(["c"], ["s.accuracy >= 50%"]))
+    lab("gate", "g")
+    before = open_texts()
+    lab.edit(drawn, edit)
+    assert open_texts() <= before
+    assert len(before) < 30
+    lab("unseal", "rows", "done with it")
+    assert len(open_texts()) == 40
+
+
+def test_a_sealed_text_is_no_example_and_no_twin(lab, endpoint, tmp_path):
+    secret = "what is the TOPSECRET plan for next year"
+    rows = [{"input": unlike(n), "target": MODES[n % 2], "split": "train"} for n in range(4)]
+    near = {"input": "What is the topsecret plan for next year?", "target": "open", "split": "train"}
+    lab.table("rows.csv", [*rows, near, {"input": secret, "target": "open", "split": "sealed"}])
+    lab.table("operations.csv", [{"operation": "plans", "option": "open", "examples": f"{secret} | any plans"}])
+    endpoint.script = lambda body: secret if "near-twin" in last_text(body) else "exact"
+    lab.declare(
+        ROWS + MODE + endpoint.model("a") + endpoint.model("b"),
+        '[candidates.rule]\nkind = "rule"\ntable = "operations.csv"\nstem = "a"',
+        '[labels.l]\ndata = "rows"\nchoice = "mode"\nsources = ["a", "b"]\ntwins = { writer = "a" }',
+        '[train.w]\nkind = "words"\ndata = "rows"\nchoice = "mode"\ntable = "operations.csv"',
+    )
+    found = lab("run", "--json").json
+    lab("export", "rule", tmp_path / "out")
+    assert (found["labels"]["l"]["twins"]["kept"], found["train"]["w"]["rows"]) == (0, 4 + 2)
+    assert "TOPSECRET" not in json.dumps(endpoint.requests) + (tmp_path / "out/rule.jsonl").read_text()
+
+
+def test_try_drops_the_odd_dev_row_that_repeats_a_gates(lab):
+    texts = {"dev": ["a", "b", "thanks"], "held_out": ["Thanks", "z"]}
+    lab.table("rows.csv", [{"input": t, "target": "open", "c": "open", "split": s} for s in texts for t in texts[s]])
+    suites = choice_suite("rows:held_out"), choice_suite("rows:dev", "dev")
+    lab.declare(ROWS, MODE, *suites, recorded("c"), gate(["c"], ["s.accuracy >= 50%"]))
+    assert lab("try", "c", "--suite", "dev", "--json").json["metrics"]["dev.accuracy"]["n"] == 2

@@ -13,7 +13,8 @@ from gatelab.jobs.stats import f1
 from gatelab.jobs.stats.agreement import cohen_kappa
 from gatelab.jobs.stats.intervals import effective_rows, share_interval, wilson
 from gatelab.jobs.stats.paired import gain_interval, holm, sign_flip_p
-from gatelab.jobs.stats.text import grams, repetition, resembling
+from gatelab.jobs.stats.repetition import repetition
+from gatelab.store.data.resemblance import grams, resembling
 from gatelab.store.lab.criteria import MetricName
 
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from gatelab.jobs.api.standalone import Exported
-from support import MINILM, MODE, MODES, ROOT, ROWS, SMOLLM, choice_suite, gate, unlike
+from support import MINILM, MODE, MODES, ROOT, ROWS, SMOLLM, choice_suite, gate, recorded, unlike
 
 WORDS = '[train.words]\nkind = "words"\ndata = "rows:train"\nchoice = "mode"\n'
 
@@ -121,3 +121,53 @@ def test_the_estimate_of_memory_is_within_a_fifth(lab):
     assert link["memory_estimate"] == pytest.approx(link["memory_peak"], rel=0.2)
     shutil.rmtree(lab.root / ".gatelab/artifacts")
     assert [job["kind"] for job in lab("check", "--json").json["stale"]] == ["train"]
+
+
+def test_a_trained_control_cannot_change_by_holding_out_less(lab):
+    lab.table("rows.csv", [row | {"c": "open"} for row in easy("train", 9) + easy("dev", 9) + easy("held_out", 9)])
+    parts = WORDS.replace("rows:train", "rows"), recorded("c"), choice_suite("rows:held_out")
+    lab.declare(ROWS, MODE, *parts, gate(["c"], ["s.accuracy >= control"], "words"))
+    lab("lock", "g")
+    lab.edit(ROWS, ROWS + 'held_out = ["held_out"]\n')
+    assert "control's content changed" in lab.refused("gate", "g")
+
+
+def test_a_model_neither_labels_nor_calibrates_on_its_own_training_rows(lab):
+    lab.table("rows.csv", [row | {"c": row["target"]} for row in easy("train", 30) + easy("dev", 6)])
+    guarded = (
+        '[candidates.x]\nkind = "compose"\nof = ["words"]\nprefer = "exact"\nmax_miss = 0.2\ncalibrate = "rows:train"'
+    )
+    lab.declare(
+        ROWS,
+        MODE,
+        WORDS,
+        recorded("c"),
+        guarded,
+        '[labels.l]\ndata = "rows"\nchoice = "mode"\nsources = ["words", "c"]',
+    )
+    assert "besides 10 that a member was fitted on" in lab.refused("ask", "x", "some text")
+    report = lab("label", "l", "--json").json
+    assert (report["admitted"], report["unscored"]) == (6, 30)
+
+
+def test_beating_a_control_that_did_not_learn_shows_nothing(lab):
+    muddled = [{"input": "the same words", "target": MODES[n % 3], "split": "train"} for n in range(21)]
+    lab.table("rows.csv", [row | {"c": row["target"]} for row in muddled + easy("held_out", 30)])
+    lab.declare(
+        ROWS, MODE, WORDS, recorded("c"), choice_suite("rows:held_out"), gate(["c"], ["s.accuracy > control"], "words")
+    )
+    assert "the control is a failed fit" in lab("gate", "g", status=3).out
+
+
+def test_renaming_a_label_after_a_promotion_blocks_nothing(lab):
+    lab.table("rows.csv", easy("train", 12) + easy("held_out", 6))
+    lab.declare(ROWS, MODE, WORDS, choice_suite("rows:held_out"), gate(["words"], ["s.accuracy >= 50%"]))
+    lab("gate", "g")
+    lab("promote")
+    lab.edit("open", "chat")
+    lab.edit("open", "chat", "rows.csv")
+    lab("lock", "g", "--amend", "a better name")
+    card = lab.card()
+    assert not card["candidates"]["words"]["promotable"]
+    assert any("cannot be scored" in line and "'open'" in line for line in card["limitations"])
+    lab("promote", "g", "words", "--override", "only the name changed")

@@ -1,25 +1,17 @@
-"""Repetition within a text, and resemblance between texts."""
+"""Finds texts that repeat, or nearly repeat, others."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 
-from gatelab.store.content import bare_words
+from sqlite_utils import Database
+
+from gatelab.store.content import bare_words, digest
+from gatelab.store.db.connection import remember
 
 NEARLY_THE_SAME = 0.8
 _GRAM = 5
-# Thai, kana and Han are written without spaces.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
-_TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
-
-
-def repetition(text: str) -> float:
-    """The share of a text's 5-grams of tokens that repeat an earlier one."""
-    tokens = _TOKEN.findall(text)
-    grams = list(zip(*(tokens[start:] for start in range(_GRAM)), strict=False))
-    return 1 - len(set(grams)) / len(grams) if grams else 0.0
 
 
 def grams(text: str) -> frozenset[str]:
@@ -32,8 +24,6 @@ def resembling(texts: Sequence[str], others: Sequence[str]) -> list[int]:
 
     Two such sets must share one of their rarest grams, so only those are indexed and looked up.
     """
-    if not others:
-        return []
     exact = set(others)
     indexed = list({grams(other) for other in exact})
     frequency = Counter(chain.from_iterable(indexed))
@@ -59,3 +49,9 @@ def _nearly_the_same(one: frozenset[str], other: frozenset[str]) -> bool:
         return False
     shared = len(one & other)
     return shared >= NEARLY_THE_SAME * (len(one) + len(other) - shared) - 1e-9
+
+
+def remembered_resembling(db: Database, texts: list[str], others: list[str]) -> list[int]:
+    if not texts or not others:
+        return []
+    return remember(db, digest("resembling", texts, others), lambda: resembling(texts, others))

@@ -1,0 +1,17 @@
+"""Which texts are sealed. They are known by digest, so that `gates.lock` and snapshots can hold them."""
+
+from collections.abc import Iterable
+
+from gatelab.store.content import digest, fold
+
+
+def text_digest(text: str) -> str:
+    return digest(fold(text))[:16]
+
+
+class Seals:
+    def __init__(self, digests: Iterable[str]) -> None:
+        self.digests = set(digests)
+
+    def __contains__(self, text: str) -> bool:
+        return bool(self.digests) and text_digest(text) in self.digests
