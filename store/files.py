@@ -13,6 +13,10 @@ from gatelab.store.errors import LabError, suggest
 MAX_FILE_BYTES = 1 << 30
 
 
+def users_path(root: Path, written: str) -> Path:
+    return root / os.path.expanduser(written)  # noqa: PTH111 - pathlib's raises on an unknown user
+
+
 def require_file(path: Path) -> None:
     if not path.is_file():
         beside = [entry.name for entry in path.parent.glob("*") if entry.is_file()]

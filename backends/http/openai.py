@@ -8,10 +8,12 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+from zlib import crc32
 
 import aiohttp
 
 from gatelab.backends.http.completions import read_completion, request_body
+from gatelab.backends.http.failures import REFUSED, Failures, Outcome
 from gatelab.backends.protocol import Backend, Request, Sink
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.lab.schema import EndpointModel
@@ -19,7 +21,6 @@ from gatelab.store.records import Reply
 
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 120.0
-_LOST_IN_A_ROW = 64
 _WORTH_RETRYING = (408, 409, 425, 429)
 _TOO_LONG = ("context length", "context size", "context_length", "too long", "too many tokens")
 # Fields that some endpoints refuse. Without them an answer is still checked against the options.
@@ -38,8 +39,6 @@ class OpenAIBackend(Backend):
         self._key = os.environ.get(spec.key_env or "", "").strip()
         self._renamed: dict[str, str | None] = {}
         self._paused_until = 0.0
-        self._answered = False
-        self._lost_in_a_row = 0
 
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
         asyncio.run(self._ask_all(requests, sink))
@@ -48,8 +47,9 @@ class OpenAIBackend(Backend):
         self.choose(requests, sink)
 
     async def _ask_all(self, requests: Sequence[Request], sink: Sink) -> None:
-        # In prefix order, for the server's prompt cache.
-        queue = iter(sorted(enumerate(requests), key=lambda item: (item[1].frame.system, item[1].text)))
+        # Shuffled, so that a live scorecard is a fair sample; by first line, so that a row's orders stay together.
+        queue = iter(sorted(enumerate(requests), key=lambda item: crc32(item[1].text.partition("\n")[0].encode())))
+        failures = Failures(f"{self._place} {self._spec.url}", sink)
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=self._spec.timeout),
@@ -58,29 +58,26 @@ class OpenAIBackend(Backend):
             try:
                 async with asyncio.TaskGroup() as lanes:
                     for _ in range(self._spec.concurrency):
-                        lanes.create_task(self._lane(session, queue, sink))
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
+                        lanes.create_task(self._lane(session, queue, failures))
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from None
+        failures.finish()
 
-    async def _lane(self, session: aiohttp.ClientSession, queue: Iterator[tuple[int, Request]], sink: Sink) -> None:
+    async def _lane(
+        self, session: aiohttp.ClientSession, queue: Iterator[tuple[int, Request]], failures: Failures
+    ) -> None:
         for index, request in queue:
             for attempt in range(self._spec.retries + 1):
                 delay = min(_FIRST_DELAY * (2**attempt - 1), _LONGEST_DELAY) * random.uniform(0.75, 1.25)
                 if (delay := max(delay, self._paused_until - time.monotonic())) > 0:
                     await asyncio.sleep(delay)
-                reply = await self._ask_once(session, request, last_try=attempt == self._spec.retries)
-                if not reply.transient:
+                must_connect = attempt == self._spec.retries and not failures.any_answered
+                outcome = await self._ask_once(session, request, must_connect)
+                if not outcome.reply.transient:
                     break
-            sink(index, reply)
-            self._answered |= not reply.transient
-            self._lost_in_a_row = self._lost_in_a_row + 1 if reply.transient else 0
-            if self._lost_in_a_row >= _LOST_IN_A_ROW:
-                raise WorkError(
-                    f"{self._place} {self._spec.url} failed {_LOST_IN_A_ROW} requests in a row ({reply.cause}). "
-                    "Check the server, then run the command again; the answers so far are kept."
-                )
+            failures.take(index, outcome)
 
-    async def _ask_once(self, session: aiohttp.ClientSession, request: Request, last_try: bool) -> Reply:
+    async def _ask_once(self, session: aiohttp.ClientSession, request: Request, must_connect: bool) -> Outcome:
         body = {
             renamed: value
             for field, value in request_body(self._spec.name, request).items()
@@ -93,27 +90,27 @@ class OpenAIBackend(Backend):
             async with session.post(url, json=body, allow_redirects=False) as response:
                 payload = await response.read()
         except TimeoutError:
-            return Reply(cause=f"no reply within {self._spec.timeout:g} s", transient=True)
+            return _lost(f"no reply within {self._spec.timeout:g} s")
         except aiohttp.ClientError as error:
-            if last_try and not self._answered and isinstance(error, aiohttp.ClientConnectorError):
+            if must_connect and isinstance(error, aiohttp.ClientConnectorError):
                 raise WorkError(
                     f"{self._place} cannot connect to {self._spec.url} ({error.os_error}). "
                     "Start the server, or mend `url`."
                 ) from None
-            return Reply(cause=f"connection lost ({type(error).__name__})", transient=True)
+            return _lost(f"connection lost ({type(error).__name__})")
+        if response.status == 200 and (reply := read_completion(payload, request.frame.names)):
+            return Outcome(replace(reply, seconds=time.perf_counter() - started))
+        message = self._message(payload)
+        said = f"HTTP {response.status}: {message[:300]}"
         if response.status == 200:
-            reply = read_completion(payload, request.frame.names)
-            if reply is None:
-                return Reply(cause="the response is not a chat completion", transient=True)
-            return replace(reply, seconds=time.perf_counter() - started)
+            return _lost("the response is not a chat completion", said)
         if response.status in _WORTH_RETRYING or response.status >= 500:
             if response.status == 429 or "Retry-After" in response.headers:
                 self._pause(response.headers.get("Retry-After", ""))
-            return Reply(cause=f"HTTP {response.status}", transient=True)
-        message = self._message(payload)
+            return _lost(f"HTTP {response.status}", said)
         if response.status in (400, 422) and self._adapt(message, body):
-            return await self._ask_once(session, request, last_try)
-        return self._refused(response.status, message)
+            return await self._ask_once(session, request, must_connect)
+        return Outcome(Reply(cause=self._cause_of_refusal(response.status, message, said)), said)
 
     def _pause(self, retry_after: str) -> None:
         """Hold back every lane, since a rate limit is on the account and not on the request."""
@@ -133,8 +130,8 @@ class OpenAIBackend(Backend):
         self._renamed |= changes
         return bool(changes)
 
-    def _refused(self, status: int, message: str) -> Reply:
-        said = f"HTTP {status}: {message[:300]}"
+    def _cause_of_refusal(self, status: int, message: str, said: str) -> str:
+        """Raise where no other request could fare better."""
         if status in (401, 403):
             remedy = f"Check the key in {self._spec.key_env}." if self._spec.key_env else "Set `key_env`."
             raise WorkError(f"{self._place} was refused ({said}). {remedy}")
@@ -143,13 +140,11 @@ class OpenAIBackend(Backend):
                 f"{self._place} {self._spec.url} has no model {self._spec.name!r} ({said}). "
                 "Check `name`, and that `url` ends as the server wants, usually in /v1."
             )
-        if status == 413 or any(phrase in message for phrase in _TOO_LONG):
-            return Reply(cause="the prompt is too long for the model")
-        if status in (400, 422) and ("content" in message and ("filter" in message or "policy" in message)):
-            return Reply(cause="stopped by the endpoint's content filter")
-        if status in (400, 422) and self._answered:
-            return Reply(cause=said, transient=True)
-        raise WorkError(f"{self._place} {self._spec.url} refused the request ({said}). Mend the setting that it names.")
+        if status not in (400, 413, 422):
+            raise WorkError(f"{self._place} {self._spec.url} refused the request ({said}). Check `url`.")
+        if status == 413 or (any(phrase in message for phrase in _TOO_LONG) and "max_tokens" not in message):
+            return "the prompt is too long for the model"
+        return REFUSED
 
     def _message(self, payload: bytes) -> str:
         text = payload.decode(errors="replace")
@@ -159,3 +154,7 @@ class OpenAIBackend(Backend):
             text = " ".join(text.split())
         # Some servers quote the key that they refuse.
         return text.replace(self._key, "[key]") if self._key else text
+
+
+def _lost(cause: str, said: str = "") -> Outcome:
+    return Outcome(Reply(cause=cause, transient=True), said)

@@ -23,7 +23,7 @@ class FunctionBackend(Backend):
         try:
             exec(compile(source, file, "exec"), module.__dict__)
             self._function = getattr(module, function)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise LabError(f"Cannot load {file.name}:{function}: {error!r}. Mend the file.") from error
 
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
@@ -31,7 +31,7 @@ class FunctionBackend(Backend):
         for index, request in enumerate(requests):
             try:
                 reply = _read(self._function(request.text), request.frame.names)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 traceback.print_exc()
                 # It may have called a service that was down, so a later run tries again.
                 reply = Reply(cause=f"the function raised {type(error).__name__}", transient=True)

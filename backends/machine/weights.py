@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,9 @@ from pathlib import Path
 
 from gatelab.store.content import digest
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.files import users_path
 
+_ENCODER = re.compile(rb'"architectures":\s*\[\s*"(\w*(?:BertModel|RobertaModel|ForMaskedLM|Classification))"')
 Remember = Callable[[str, Callable[[], str]], str]
 
 
@@ -30,13 +33,24 @@ class Weights:
 
 
 def resolve_weights(root: Path, written: str, remember: Remember) -> Weights:
-    path = root / Path(written).expanduser()
+    path = users_path(root, written)
     if (path / "config.json").is_file():
         return folder_weights(path, remember)
     if path.exists() or written.startswith((".", "/", "~")):
         raise LabError(f"{path} is not a folder with a config.json. Name a transformers checkpoint or a hub model.")
     name, _, revision = written.partition("@")
-    return Weights(name, _hub_commit(name, revision or None), on_hub=True)
+    return Weights(name, _hub_config(name, revision or None).parent.name, on_hub=True)
+
+
+def require_language_model(weights: Weights) -> None:
+    """Refuse the commonest mix-up before a job waits for a card. Loading catches the others."""
+    config = (
+        _hub_config(weights.location, weights.revision) if weights.on_hub else Path(weights.location, "config.json")
+    )
+    if found := _ENCODER.search(config.read_bytes()):
+        raise LabError(
+            f"{weights.location} is a text encoder ({found[1].decode()}). Name a chat or text-generation model."
+        )
 
 
 def folder_weights(folder: Path, remember: Remember) -> Weights:
@@ -56,8 +70,8 @@ def _hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hub_commit(name: str, revision: str | None) -> str:
-    """Return the cached commit if there is one, so that a lab works offline and does not drift with the hub."""
+def _hub_config(name: str, revision: str | None) -> Path:
+    """Take the cached commit if there is one, so that a lab works offline and does not drift with the hub."""
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
@@ -73,4 +87,4 @@ def _hub_commit(name: str, revision: str | None) -> str:
             f"{name!r} is neither a folder in the lab nor a model that the hub would serve ({type(error).__name__}). "
             "Check the spelling and the connection; a private or gated model needs HF_TOKEN."
         ) from None
-    return Path(config).parent.name
+    return Path(config)

@@ -17,7 +17,7 @@ _SECTIONS = {"labels": "ledger", "train": "training", "gates": "gate"}
 
 def _queueing(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--priority", default=0, help="Higher goes first."),
+        click.option("--priority", type=click.IntRange(-1000, 1000), default=0, help="Higher goes first."),
         click.option("--fresh", is_flag=True, help="Ask endpoints again, though their answers are stored."),
         click.option("--detach", is_flag=True, help="Return once the jobs are queued."),
         json_option,

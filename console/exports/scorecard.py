@@ -18,6 +18,7 @@ from gatelab.store.lab.criteria import MetricName
 
 _ALWAYS_SHOWN = {"choice": ("accuracy",), "keyed": ("match",)}
 _SHOWN_WHERE_THEY_APPLY = ("accuracy_withheld", "coverage_withheld", "handed_on")
+_MOST_WORTH_COUNTING = 99_999
 _SHOWN_FOR_ORDERS = ("accuracy_mean", "order_range", "first_option")
 
 
@@ -28,7 +29,7 @@ def scorecard_document(card: Scorecard, with_provenance: bool = False) -> Docume
         document.append(Bullets(notes))
     for suite in card.suites:
         document += _suite(card, suite)
-    document += [Heading("Criteria"), _criteria(card), *_comparisons(card)]
+    document += [Heading("Criteria"), *_criteria(card), *_comparisons(card)]
     if card.limitations:
         document += [Heading("Limitations"), Bullets(card.limitations)]
     document += _history(card)
@@ -49,7 +50,7 @@ def _holder(card: Scorecard) -> str | None:
 
 def verdict_in_words(card: Scorecard) -> str:
     if card.provisional:
-        return "Answers are still missing, so nothing here is final. The figures cover the rows answered so far."
+        return "Answers are still missing, so nothing here is final. The figures cover only the rows answered so far."
     phrases = {"pass": "passed", "fail": "failed", "undecided": "could not be decided"}
     outcomes = {
         phrase: [name for name, entry in card.challengers.items() if entry.verdict == verdict]
@@ -108,7 +109,7 @@ def _suite(card: Scorecard, suite: str) -> Document:
     names += [metric.removeprefix(f"{suite}.") for metric in named if metric.startswith(f"{suite}.")]
     names += _SHOWN_FOR_ORDERS if any(figure.high for figure in any_figure("order_range")) else ()
     names += ["coverage"] if any((figure.value or 0) < 1 for figure in any_figure("coverage") if figure.n) else []
-    names += ["looped"] if any(figure.value for figure in any_figure("looped")) else []
+    names += ["looped"] if any(map(_scored_rows, any_figure("looped"))) else []
     names = list(dict.fromkeys([*names, *filter(any_figure, _SHOWN_WHERE_THEY_APPLY)]))
     rows = [
         [candidate, *(figure_text(f"{suite}.{name}", entry.metrics.get(f"{suite}.{name}")) for name in names)]
@@ -118,6 +119,10 @@ def _suite(card: Scorecard, suite: str) -> Document:
         names.append("match/partial/miss")
         for row, entry in zip(rows, entries, strict=True):
             row.append(_counts(entry, suite))
+    unscored = [entry.metrics[f"{suite}.{_ALWAYS_SHOWN[facts.kind][0]}"].unscored for entry in entries]
+    if any(unscored):
+        names.append("unscored")
+        rows = [[*row, str(count)] for row, count in zip(rows, unscored, strict=True)]
     size = counted(facts.rows, "row") + (f" in {counted(facts.groups, 'group')}" if facts.groups else "")
     size += f", {counted(facts.orders, 'order')}" if facts.orders else ""
     return [
@@ -126,54 +131,55 @@ def _suite(card: Scorecard, suite: str) -> Document:
     ]
 
 
+def _scored_rows(figure: Figure) -> int:
+    """Count the rows behind a share that is better low, less the unscored ones that were counted against it."""
+    return round((figure.value or 0) * figure.n) - figure.unscored
+
+
 def _counts(entry: CandidateCard, suite: str) -> str:
-    figures = [entry.metrics[f"{suite}.{grade}"] for grade in ("match", "partial", "miss")]
-    return "/".join(str(round((figure.value or 0) * figure.n)) for figure in figures)
+    match, partial, miss = (entry.metrics[f"{suite}.{grade}"] for grade in ("match", "partial", "miss"))
+    return f"{round((match.value or 0) * match.n)}/{round((partial.value or 0) * partial.n)}/{_scored_rows(miss)}"
 
 
-def _criteria(card: Scorecard) -> Table:
+def _criteria(card: Scorecard) -> Document:
     def cell(finding: Finding | None) -> str:
         if not finding or finding.settled or finding.value is None:
             return finding.verdict if finding else "-"
-        if finding.groups_to_settle:
-            return f"{finding.verdict}, ~{finding.groups_to_settle:,} groups settle it"
-        needed = f"~{finding.rows_to_settle:,} rows settle it" if finding.rows_to_settle else "not settled"
-        return f"{finding.verdict}, {needed}"
+        needed = finding.groups_to_settle or finding.rows_to_settle
+        size = (
+            "many" if not needed or needed > _MOST_WORTH_COUNTING else f"{needed}{'g' * bool(finding.groups_to_settle)}"
+        )
+        return f"{finding.verdict}, ~{size}"
 
     findings = {name: {finding.rule: finding for finding in entry.criteria} for name, entry in card.candidates.items()}
     rules = next(findings[name] for name in card.challengers)
-    return Table(
-        ["Criterion", *findings], [[rule, *(cell(own.get(rule)) for own in findings.values())] for rule in rules]
-    )
+    rows = [[rule, *(cell(own.get(rule)) for own in findings.values())] for rule in rules]
+    key = Paragraph("~N: not settled, as the interval holds the threshold. About N rows (g: groups) would settle it.")
+    return [Table(["Criterion", *findings], rows), *([key] if any("~" in c for row in rows for c in row[1:]) else [])]
 
 
 def _comparisons(card: Scorecard) -> Document:
-    def row(name: str, metric: str, found: Comparison) -> list[str]:
-        ends = (found.delta, found.low, found.high)
-        delta, low, high = (f"{end * 100:+.1f}" if MetricName.parse(metric).is_share else number(end) for end in ends)
-        moved = "-" if found.gained is None else f"{found.gained}/{found.lost}"
-        tests = number(found.p) if found.p_holm is None else f"{number(found.p)} ({number(found.p_holm)})"
-        return [name, metric, f"{delta} ({low} to {high})", moved, tests]
+    def table(opponent: str, metric: str, found: dict[str, Comparison | None]) -> Document:
+        is_share, rows = MetricName.parse(metric).is_share, []
+        for name, each in found.items():
+            if each:
+                ends = (each.delta, each.low, each.high)
+                delta, low, high = (f"{end * 100:+.1f}" if is_share else number(end) for end in ends)
+                moved = "-" if each.gained is None else f"{each.gained}/{each.lost}"
+                rows.append([name, f"{delta} ({low} to {high})", moved, number(each.p), number(each.p_holm)])
+        headers = ["Candidate", "Difference, points" if is_share else "Difference", "Won/lost", "p", "p (Holm)"]
+        return [Heading(f"Against {opponent}, on {metric}"), Table(headers, rows)] if rows else []
 
-    headlines = [
-        f"{suite}.{_ALWAYS_SHOWN[facts.kind][0]}" for suite, facts in card.suites.items() if not facts.in_sample
-    ]
+    headlines = [f"{name}.{_ALWAYS_SHOWN[suite.kind][0]}" for name, suite in card.suites.items() if not suite.in_sample]
     relative = [f.metric for entry in card.candidates.values() for f in entry.criteria if f.against_control]
-    tables = {
-        f"Against the control, {card.control}": [
-            row(name, metric, entry.versus_control[metric])
-            for metric in dict.fromkeys([card.primary or "", *relative, *headlines])
-            for name, entry in card.challengers.items()
-            if metric in entry.versus_control
-        ],
-        f"Against what is in service, {_holder(card)}": [
-            row(name, card.primary or "", entry.versus_service)
-            for name, entry in card.challengers.items()
-            if entry.versus_service and any(not promotion.rolled_back for promotion in card.promotions)
-        ],
-    }
-    headers = ["Candidate", "Metric", "Difference, points", "Won/lost", "p (Holm)"]
-    return [block for title, rows in tables.items() if rows for block in (Heading(title), Table(headers, rows, 2))]
+    document: Document = []
+    for metric in dict.fromkeys(filter(None, [card.primary, *relative, *headlines])):
+        found = {name: entry.versus_control.get(metric) for name, entry in card.challengers.items()}
+        document += table(f"the control, {card.control}", metric, found)
+    if card.primary and any(not promotion.rolled_back for promotion in card.promotions):
+        found = {name: entry.versus_service for name, entry in card.challengers.items()}
+        document += table(f"what is in service, {_holder(card)}", card.primary, found)
+    return document
 
 
 def _history(card: Scorecard) -> Document:

@@ -6,7 +6,7 @@ from pathlib import Path
 from gatelab.jobs.api.running import wait_for
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
-from gatelab.store.db.jobs import Job, get_job, jobs_by_id, select_jobs
+from gatelab.store.db.jobs import ACTIVE, Job, get_job, jobs_by_id, select_jobs
 from gatelab.store.errors import LabError
 
 
@@ -39,8 +39,9 @@ def cancel(workspace: Workspace, job_id: int) -> None:
 
 def cancel_and_wait(workspace: Workspace, job_ids: list[int]) -> list[Job]:
     """Return once their processes are gone."""
+    unfinished = {job_id for job_id in job_ids if get_job(workspace.db, job_id).state in ACTIVE}
     # Last first, since cancelling a job also ends those that wait for it.
-    for job_id in sorted(set(job_ids), reverse=True):
+    for job_id in sorted(unfinished or job_ids, reverse=True):
         cancel(workspace, job_id)
     with suppress(LabError):
         wait_for(workspace, job_ids, lambda _jobs: None)

@@ -21,6 +21,7 @@ from gatelab.store.lockfile import editing_lock
 
 Watcher = Callable[[list[Job]], None]
 _POLL = 0.03
+_MOST_ROUNDS = 3
 _RESUME_EVERY = 1.0
 
 
@@ -116,9 +117,15 @@ def wait_for(workspace: Workspace, job_ids: list[int], watch: Watcher) -> None:
 
 
 def finish(workspace: Workspace, run: Run, watch: Watcher) -> Run:
-    """Follow a run to its end, and return it closed."""
-    job_ids = [job.id for job in jobs_of(workspace, run)]
-    if job_ids:
-        wait_for(workspace, job_ids, watch)
-    workspace.close_finished_runs()
-    return get_run(workspace.db, run.id)
+    """Follow a run to its end, and return it closed and complete."""
+    for _ in range(_MOST_ROUNDS):
+        wait_for(workspace, [job.id for job in jobs_of(workspace, run)], watch)
+        workspace.close_finished_runs()
+        run = get_run(workspace.db, run.id)
+        experiment = workspace.experiment(run)
+        pursue(experiment, run.goals)
+        if not experiment.book.missing:
+            return run
+        # Another run has mended an answer that this one's ledger rested on, and so moved all that follows from it.
+        run = submit_snapshot(workspace, experiment.snapshot, run.goals)
+    raise WorkError("The jobs keep ending with answers still missing. `gatelab logs` has the last one's log.")

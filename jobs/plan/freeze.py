@@ -10,7 +10,7 @@ from sqlite_utils import Database
 
 from gatelab.backends.local.decisions.manifest import Manifest
 from gatelab.backends.machine.cards import best_dtype, usable_cards
-from gatelab.backends.machine.weights import folder_weights, resolve_weights
+from gatelab.backends.machine.weights import folder_weights, require_language_model, resolve_weights
 from gatelab.backends.protocol import NO_MATCH
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.store.content import fold
@@ -20,7 +20,7 @@ from gatelab.store.data.seals import Seals
 from gatelab.store.data.sidecars import read_operations, read_options, read_recorded
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.files import read_text
+from gatelab.store.files import read_text, users_path
 from gatelab.store.lab import schema
 from gatelab.store.lab.fields import Table, split_source
 from gatelab.store.lab.references import closure, refusal, underlying_data
@@ -81,6 +81,7 @@ class _Freezer:
                 snapshot.options[name] = _checked(self._options(table))
             case schema.LocalModel():
                 self._weights(table.weights)
+                require_language_model(snapshot.weights[table.weights])
             case schema.Encoder(base=str(base)) | schema.TwoStage(base=str(base)):
                 self._weights(base)
             case schema.Prompted():
@@ -100,7 +101,7 @@ class _Freezer:
                 snapshot.weights[table.path] = folder_weights(self._path(table.path), self._remember)
 
     def _path(self, written: str) -> Path:
-        return self._root / Path(written).expanduser()
+        return users_path(self._root, written)
 
     def _weights(self, written: str) -> None:
         self._snapshot.weights[written] = resolve_weights(self._root, written, self._remember)

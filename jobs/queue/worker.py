@@ -80,9 +80,14 @@ class Worker:
         lock = try_lock(self._folder.flock(f"job-{job.id}"))
         if lock is not None:
             if get_job(self._db, job.id).state == "running":
-                processes.end_all(lambda: processes.marked(job.marker or "?"), grace=0)
+                processes.end_all(lambda: processes.marked(self._in_this_lab(job.marker or "")), grace=0)
                 record_outcome(self._db, job.id, job.attempt, None)
             os.close(lock)
+
+    def _in_this_lab(self, marker: str) -> str:
+        """A copy of a running lab has the same rows, and must not take the original's processes for its own."""
+        state = self._folder.state.stat()
+        return f"{marker}-{state.st_dev}-{state.st_ino}"
 
     def _send_launches(self) -> None:
         sent = {tuple(task.args) for task in (*self._huey.pending(), *self._huey.scheduled())}
@@ -138,7 +143,13 @@ class Worker:
         claim = {"state": "running", "attempt": attempt, "marker": marker, "waiting": None, "started": time.time()}
         if not update_job(self._db, job.id, unclaimed, **claim):
             return
-        arguments = [str(job.id), str(attempt), marker, ",".join(map(str, leases.descriptors)), *job.command]
+        arguments = [
+            str(job.id),
+            str(attempt),
+            self._in_this_lab(marker),
+            ",".join(map(str, leases.descriptors)),
+            *job.command,
+        ]
         command = processes.python("-m", "gatelab.jobs.queue.supervisor", *arguments)
         try:
             log, descriptors = self._folder.log(job.id, attempt), [lock, *leases.descriptors]

@@ -12,6 +12,7 @@ from gatelab.store.data.seals import Seals, text_digest
 from gatelab.store.data.splits import draw_at_random, draw_by_date, sortable_date
 from gatelab.store.data.tables import Sheet, read_sheet
 from gatelab.store.errors import LabError, suggest
+from gatelab.store.files import users_path
 from gatelab.store.lab.references import refusal
 from gatelab.store.lab.schema import Data, Lab, Recorded
 from gatelab.store.lockfile import LockFile
@@ -40,7 +41,7 @@ class Datasets:
             self._sealed_places |= {(self._path(lab.data[name]).resolve(), place) for place in places}
 
     def _path(self, spec: Data) -> Path:
-        return self._root / Path(spec.path).expanduser()
+        return users_path(self._root, spec.path)
 
     def nearly_sealed(self, db: Database, texts: list[str]) -> list[str]:
         """Return the digests of those texts that nearly repeat a sealed one."""

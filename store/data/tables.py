@@ -4,11 +4,13 @@ import csv
 import datetime
 import io
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from gatelab.store.content import fold
@@ -18,6 +20,7 @@ from gatelab.store.files import read_text, require_file
 MAX_CELL_CHARACTERS = 10_000_000
 _HEADER_WITHIN = 30
 _DELIMITERS = (",", "\t", ";", "|")
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 Line = tuple[int, Sequence[Any]]
 
@@ -95,6 +98,18 @@ def _filled(cells: Sequence[Any]) -> int:
     return sum(bool(cell_text(cell)) for cell in cells)
 
 
+def _header_among(lines: list[Sequence[Any]], wanted: str) -> tuple[tuple[bool, int], int]:
+    """Return how good a header these lines have, and which it is: the first that names the column, or is no title."""
+    filled = [_filled(cells) for cells in lines]
+    for index, cells in enumerate(lines):
+        if wanted and any(fold(cell_text(cell)) == wanted for cell in cells):
+            return (True, filled[index]), index
+    usual = mode([count for count in filled if count] or [0])
+    # An index column may have no name.
+    unnamed = [bool(count) and not cell_text(cells[0]) for count, cells in zip(filled, lines, strict=True)]
+    return (False, usual), next(index for index, count in enumerate(filled) if count + unnamed[index] >= usual)
+
+
 def _from_grids(path: Path, grids: list[Iterator[Line]], known_column: str | None, unit: str) -> Sheet:
     """Take the reading (a delimiter, or a worksheet) and the line that look most like a header."""
     wanted = fold(known_column or "")
@@ -105,13 +120,10 @@ def _from_grids(path: Path, grids: list[Iterator[Line]], known_column: str | Non
             top.extend(islice(grid, _HEADER_WITHIN))
         except LabError as error:  # it counts only if this reading is the one taken
             grid = _raising(error)
-        for index, (_, cells) in enumerate(top):
-            named = bool(wanted) and any(fold(cell_text(cell)) == wanted for cell in cells)
-            score = (named, _filled(cells))
+        if top:
+            score, index = _header_among([cells for _, cells in top], wanted)
             if best is None or score > best[0]:
-                best = (score, cells, chain(top[index + 1 :], grid))
-            if named:
-                break
+                best = (score, top[index][1], chain(top[index + 1 :], grid))
     if best is None:
         raise LabError(f"{path.name} is empty or has a broken first line. Give it a header and some rows.")
     headers = [cell_text(cell) for cell in best[1]]
@@ -131,8 +143,24 @@ def _raising(error: LabError) -> Iterator[Line]:
     raise error
 
 
+def _whole_tsv_lines(text: str) -> list[Line]:
+    """Plain TSV has no quoting. If every line has all its tabs, a stray quote is text and joins no lines."""
+    lines = (
+        [(number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1) if line] if "\t" in text else []
+    )
+    if len({len(cells) for _, cells in lines}) != 1:
+        return []
+    return [
+        (n, [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells])
+        for n, cells in lines
+    ]
+
+
 def _csv_grid(path: Path, text: str, delimiter: str) -> Iterator[Line]:
     csv.field_size_limit(MAX_CELL_CHARACTERS)
+    if delimiter == "\t" and (lines := _whole_tsv_lines(text)):
+        yield from lines
+        return
     # Strict, or an unclosed quote would swallow the rows after it.
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     start = 1

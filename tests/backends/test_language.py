@@ -10,7 +10,7 @@ import transformers
 from gatelab.backends.local import scoring
 from gatelab.backends.local.language import TransformersBackend
 from gatelab.backends.local.option_paths import OptionPaths
-from gatelab.backends.machine.weights import Weights, resolve_weights
+from gatelab.backends.machine.weights import Weights, require_language_model, resolve_weights
 from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.store.errors import LabError
 from gatelab.store.records import Option
@@ -108,6 +108,8 @@ def test_a_row_cannot_write_a_control_token(smollm):
 
 
 def test_an_encoder_is_not_passed_off_as_a_language_model():
+    with pytest.raises(LabError, match="is a text encoder"):
+        require_language_model(hub(MINILM))
     with pytest.raises(LabError, match="lacks weights"):
         TransformersBackend(hub(MINILM), "float32")
 

@@ -16,6 +16,7 @@ CHOICE = Frame(tuple(map(Option, ["card", "card_lost", "open"])))
 
 
 def ask(url, frame=CHOICE, count=1, **settings):
+    """Return the first row's reply."""
     replies = {}
     spec = EndpointModel(backend="openai", url=url, name="m", **{"retries": 1} | settings)
     OpenAIBackend("m", spec).ask([Request(frame, f"row {n}") for n in range(count)], replies.__setitem__)
@@ -132,3 +133,9 @@ def test_a_server_that_is_down_fails_the_job():
         not_listening.bind(("127.0.0.1", 0))
         with pytest.raises(WorkError, match="cannot connect"):
             ask(f"http://127.0.0.1:{not_listening.getsockname()[1]}/v1")
+
+
+def test_settings_that_get_every_request_refused_fail_the_job(endpoint):
+    endpoint.script = lambda body: refusal("'max_tokens' is too large for the maximum context length")
+    with pytest.raises(WorkError, match="'max_tokens' is too large"):
+        ask(endpoint.url, count=10)

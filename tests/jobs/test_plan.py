@@ -1,5 +1,7 @@
 """Only what is stale is done, in as few jobs as it can be."""
 
+import time
+
 from support import MODE, MODES, ROWS, choice_suite, gate, last_text, probes
 
 
@@ -68,3 +70,30 @@ def test_a_failed_job_exits_4_and_an_unknown_served_model_2(lab, endpoint):
     endpoint.script = lambda body: (404, {"error": {"message": "no such model"}}, {})
     assert "has no model 'hosted'" in lab.refused("gate", "g")
     assert [job["state"] for job in lab.jobs()] == ["failed", "failed"]
+
+
+def test_a_refused_row_is_unscored_once_and_its_text_stays_off_the_scorecard(lab, endpoint):
+    probes(lab, 20, endpoint.model(), gate(["hosted"], ["s.match >= 90%"]))
+    refusal = (400, {"error": {"message": "Invalid input: probe 7"}}, {})
+    endpoint.script = lambda body: refusal if last_text(body) == "probe 7" else time.sleep(0.1) or last_text(body)
+    lab("gate", "g")
+    lab("gate", "g")
+    markdown = lab("scorecard", "g", "--format", "md").out
+    assert (len(endpoint.requests), "probe 7" in markdown, "looped" in markdown) == (20, False, False)
+    assert "| 19/0/0 | 1 |" in markdown
+    assert "Invalid input" in lab("logs").out
+
+
+def test_retry_asks_again_for_what_failed_the_job(lab, endpoint):
+    probes(lab, 100, endpoint.model(extra="retries = 0"), gate(["hosted"], ["s.match >= 100%"]))
+    endpoint.script = lambda body: (503, {"error": {"message": "out of quota"}}, {})
+    assert "out of quota" in lab("gate", "g", status=4).err
+    endpoint.script = last_text
+    lab("retry", 1)
+    assert lab("scorecard", "g", "--json").json["candidates"]["hosted"]["verdict"] == "pass"
+
+
+def test_a_run_whose_jobs_leave_answers_missing_does_not_pass_for_done(lab):
+    lab.write("f.py", "import os\ndef f(text):\n    os._exit(0)\n")
+    probes(lab, 2, '[candidates.f]\nkind = "python"\nfunction = "f.py:f"', gate(["f"], ["s.match >= 0"]))
+    assert "still missing" in lab("run", status=4).err

@@ -1,10 +1,12 @@
 """The queue, with real processes. Small Python programs stand in for the work."""
 
 import os
+import shutil
 import signal
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -216,3 +218,16 @@ def test_a_running_job_keeps_the_rows_that_were_submitted(lab, endpoint):
     lab.edit("probe", "edited", "rows.csv")
     lab("wait")
     assert sorted(map(last_text, endpoint.requests)) == [f"probe {n}" for n in range(6)]
+
+
+def test_a_copy_of_a_running_lab_leaves_the_original_alone(queue, tmp_path):
+    job = queue.add(HOLD)
+    eventually(lambda: queue.lab.processes("-u -c"))
+    copy = Lab(Path(shutil.copytree(queue.lab.root, tmp_path / "copy")))
+    (copy.root / "release").touch()
+    copy("wait", job)
+    assert (queue.job(job).state, queue.job(job).attempt) == ("running", 1)
+    finished = queue.add("pass")
+    queue.reaches(finished, "done")
+    queue.lab("cancel", job, finished)
+    assert queue.job(job).state == "cancelled"

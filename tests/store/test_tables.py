@@ -6,6 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from gatelab.store.data.datasets import Datasets
+from gatelab.store.data.tables import read_sheet
 from gatelab.store.errors import LabError
 from gatelab.store.lab.load import load_lab
 from gatelab.store.lockfile import LockFile
@@ -128,3 +129,13 @@ def test_a_draw_by_date_keeps_its_cuts_once_it_has_run(lab):
 def test_a_draw_does_not_open_rows_that_the_file_seals(lab):
     lab.write("rows.csv", "input,split\nplain,old\nsecret,Sealed\n")
     assert [row.input for row in read(lab, "rows.csv", DRAW)] == ["plain"]
+
+
+def test_a_stray_quote_in_plain_tsv_is_text(lab):
+    lab.write("rows.tsv", 'input\ttarget\n"it was\ta\n"Great" film\tb\nfine"\tc\n"say ""hi"""\td\n')
+    assert [row.input for row in read(lab, "rows.tsv")] == ['"it was', '"Great" film', 'fine"', 'say "hi"']
+
+
+def test_a_header_may_leave_its_index_column_unnamed(lab):
+    lab.write("rows.csv", ",text,label\n0,one,a\n1,two,b\n2,three, with, commas,c\n")
+    assert read_sheet(lab.root / "rows.csv").headers == ["", "text", "label"]
