@@ -65,7 +65,7 @@ def verdict_in_words(card: Scorecard) -> str:
         command = f"gatelab promote {card.gate} {ready[0] if len(ready) == 1 else 'NAME'}"
         return f"In this gate, {first}. The evidence lets {' or '.join(ready)} {replacing}: run {command}."
     if passed := [name for name in outcomes["passed"] if not card.candidates[name].in_service]:
-        return f"In this gate, {first}. Yet {stays}; as for {passed[0]}, {card.candidates[passed[0]].grounds}."
+        return f"In this gate, {first}. Yet {stays} ({passed[0]}: {card.candidates[passed[0]].grounds})."
     return f"In this gate, {first}. So {stays}."
 
 

@@ -54,7 +54,7 @@ def _of_training(contest: Contest) -> Iterator[str]:
     for name, training in trainings.items():
         report = training.report()
         if leaks := sum(count for reason, count in report.left_out.items() if "held-out" in reason):
-            yield f"{leaks} training rows of {name} were left out for being held out, or too like a held-out row."
+            yield f"Training rows of {name} that were left out for being held out, or too like one that is: {leaks}."
         tested = {row.group for row in tested_rows(contest.experiment, contest.spec.suites)}
         taught = {text for text, _ in training.examples}
         if known := tested & {row.group for row in training.table_rows if row.input in taught}:
@@ -65,7 +65,7 @@ def _of_training(contest: Contest) -> Iterator[str]:
         if report.unlearned_options:
             yield f"{name} had no training rows for {listing(report.unlearned_options)}, and never answers so."
         if cut := max((link.rows_cut for link in report.links), default=0):
-            yield f"{cut} training rows of {name} were longer than `max_length`, and were cut."
+            yield f"Training rows of {name} that were cut to `max_length`: {cut}."
 
 
 def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[str]:
@@ -79,7 +79,7 @@ def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[s
             yield f"Unscored answers count against {name}: {causes}."
     cut = [call.model.name for call in calls_of(contest) if call.stored.reply.input_cut]
     for name in dict.fromkeys(cut):
-        yield f"{name} read only the start of {cut.count(name)} rows that were too long for it."
+        yield f"Rows that were too long for {name}, which read only their start: {cut.count(name)}."
 
 
 def _of_history(contest: Contest, lock: LockFile) -> Iterator[str]:

@@ -31,7 +31,7 @@ def cost(contest: Contest, run: Run) -> Cost:
     replies = [call.stored.reply for call in calls]
     priced = [call.cost or 0 for call in calls if isinstance(call.model, Endpoint) and call.model.spec.price]
     return Cost(
-        wall_seconds=run.finished and run.finished - run.at,
+        wall_seconds=run.finished - run.at if run.finished and run.finished > run.at else None,
         model_seconds=sum(reply.seconds or 0 for reply in replies),
         answers=len(calls),
         tokens_in=sum(reply.tokens_in for reply in replies),
