@@ -34,15 +34,17 @@ class PromptedCandidate(Candidate):
         self._experiment = experiment
         self._spec = spec
         self._system = "\n\n".join(experiment.snapshot.texts[block] for block in spec.system)
-        self.examples, example_waits = self._pick(spec.examples, spec.shots, keyed=True)
-        self.debias_rows, debias_waits = self._pick(spec.debias, _DEBIAS_ROWS, keyed=False)
+        self.examples, example_waits = self._pick(spec.examples, spec.shots, [], keyed=True)
+        self.debias_rows, debias_waits = self._pick(spec.debias, _DEBIAS_ROWS, self.examples, keyed=False)
         self._waits = example_waits | debias_waits
 
-    def _pick(self, source: str | None, count: int, keyed: bool) -> tuple[list[Row], Waits]:
+    def _pick(self, source: str | None, count: int, taken: list[Row], keyed: bool) -> tuple[list[Row], Waits]:
         """Take seeded rows, from each target in turn."""
         if source in (None, CONTENT_FREE):
             return [], NOTHING
         rows, waits = self._experiment.rows_to_fit_on(source or "")
+        # An example needs a prompt of its own, without itself, which shares little with the others.
+        rows = [row for row in rows if row not in taken] or rows
         by_target: dict[str, list[Row]] = {}
         for row in sorted([row for row in rows if row.target] or ([] if keyed else rows), key=lambda r: draw(r.input)):
             by_target.setdefault(fold(row.target), []).append(row)
