@@ -156,20 +156,23 @@ def _drawing_on(deciding: Answer, consulted: Sequence[Answer], waits: Waits) -> 
 
 
 def _blend(answers: Sequence[Answer], weights: list[float]) -> Answer:
-    """Take the weighted geometric mean of the probabilities of the members that do not abstain."""
+    """Take the weighted geometric mean of the members' probabilities.
+
+    A rule that abstains still leans some way, and that counts. Without it, the others' overconfidence on those few
+    rows would set a calibrated threshold for all.
+    """
     deciding = next((answer for answer in answers if answer.cause), Answer())
-    votes = [(a.probabilities or {}, weight) for a, weight in zip(answers, weights, strict=True) if a.value is not None]
-    if votes and not deciding.cause:
-        total = sum(weight for _, weight in votes)
-        pooled = {
-            name: math.prod(max(shares.get(name, 0), LEAST_PROBABILITY) ** (weight / total) for shares, weight in votes)
-            for name in votes[0][0]
-        }
-        deciding = (
-            Answer(top_option(pooled), normalised(pooled))
-            if all(s for s, _ in votes)
-            else Answer(cause=_NO_PROBABILITIES)
-        )
+    if not deciding.cause and any(answer.value is not None for answer in answers):
+        votes = [(a.probabilities, weight) for a, weight in zip(answers, weights, strict=True) if a.probabilities]
+        if any(answer.value is not None and not answer.probabilities for answer in answers):
+            deciding = Answer(cause=_NO_PROBABILITIES)
+        else:
+            total = sum(weight for _, weight in votes)
+            pooled = {
+                name: math.prod(max(p.get(name, 0), LEAST_PROBABILITY) ** (weight / total) for p, weight in votes)
+                for name in dict.fromkeys(name for shares, _ in votes for name in shares)
+            }
+            deciding = Answer(top_option(pooled), normalised(pooled))
     return _drawing_on(deciding, answers, waits_of(answers))
 
 

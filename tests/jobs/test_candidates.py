@@ -163,3 +163,14 @@ def test_two_exports_of_one_function_do_not_share_their_globals(lab, tmp_path):
         lab("export", "mine", tmp_path / answer)
     first, second = Exported(tmp_path / "exact"), Exported(tmp_path / "open")
     assert [export.ask(["text"])[0].answer for export in (first, second, first)] == ["exact", "open", "exact"]
+
+
+def test_a_rule_that_abstains_still_leans_in_a_blend(lab):
+    lab.write("operations.csv", OPERATIONS)
+    lab.write(
+        "mine.py", "def stem(text):\n    return {'none_of_these': 0.9, 'weather': 0.099, 'recipe_ideas': 0.001}\n"
+    )
+    lab.write("other.py", BY_NUMBER)
+    even = python("even").replace("mine.py", "other.py")
+    lab.declare(MODE, python("stem"), rule("stem"), even, compose("blend = [1, 1]", '["rule", "even"]'))
+    assert [lab("ask", name, "text").out for name in ("rule", "even", "c")] == ["(abstains)\n", "open\n", "exact\n"]
