@@ -78,6 +78,8 @@ class Seal(_Entry):
     split: str
     texts: str = ""
     """The digests of its rows, separated by spaces. They stay sealed wherever an edit moves them."""
+    inputs: list[list[str]] = []
+    """The columns that those texts were made of."""
     opened_at: str | None = None
     reason: str | None = None
 

@@ -28,24 +28,30 @@ class Failures:
         self._place = place
         self._sink = sink
         self._held: list[tuple[int, Outcome]] = []
+        self._lost = 0
+        self._refused_rows: set[int] = set()
         self._logged: set[str | None] = set()
 
-    def take(self, index: int, outcome: Outcome) -> None:
+    def take(self, index: int, row: int, outcome: Outcome) -> None:
+        """`row` is the same for the requests that put one text in several orders."""
         reply = outcome.reply
         if outcome.said and reply.cause not in self._logged:
             self._logged.add(reply.cause)
             print(f"The endpoint said: {outcome.said}", flush=True)
-        if reply.transient or (outcome.said and not self.any_answered):
+        if reply.transient or (reply.cause == REFUSED and not self.any_answered):
             self._held.append((index, outcome))
-            if len(self._held) >= _MOST_IN_A_ROW:
+            self._lost += reply.transient
+            self._refused_rows |= set() if reply.transient else {row}
+            if self._lost + len(self._refused_rows) >= _MOST_IN_A_ROW:
                 raise self._giving_up()
             return
-        self.any_answered = True
         self._sink(index, reply)
-        self._release()
+        if not outcome.said:
+            self.any_answered = True
+            self._release()
 
     def finish(self) -> None:
-        if sum(not outcome.reply.transient for _, outcome in self._held) >= _ENOUGH_TO_BLAME_THE_SETTINGS:
+        if len(self._refused_rows) >= _ENOUGH_TO_BLAME_THE_SETTINGS:
             raise self._giving_up()
         self._release()
 
@@ -54,7 +60,7 @@ class Failures:
             # With no answer to compare it to, a refusal may be the settings' fault, so a later run asks again.
             unsure = reply.cause == REFUSED and not self.any_answered
             self._sink(index, replace(reply, transient=True) if unsure else reply)
-        self._held = []
+        self._held, self._lost, self._refused_rows = [], 0, set()
 
     def _giving_up(self) -> WorkError:
         reply, said = self._held[-1][1]

@@ -47,8 +47,8 @@ class OpenAIBackend(Backend):
         self.choose(requests, sink)
 
     async def _ask_all(self, requests: Sequence[Request], sink: Sink) -> None:
-        # Shuffled, so that a live scorecard is a fair sample; by first line, so that a row's orders stay together.
-        queue = iter(sorted(enumerate(requests), key=lambda item: crc32(item[1].text.partition("\n")[0].encode())))
+        # Shuffled, so that a live scorecard is a fair sample, but with a row's orders together for the prompt cache.
+        queue = iter(sorted(enumerate(requests), key=lambda item: _row_of(item[1])))
         failures = Failures(f"{self._place} {self._spec.url}", sink)
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -75,7 +75,7 @@ class OpenAIBackend(Backend):
                 outcome = await self._ask_once(session, request, must_connect)
                 if not outcome.reply.transient:
                     break
-            failures.take(index, outcome)
+            failures.take(index, _row_of(request), outcome)
 
     async def _ask_once(self, session: aiohttp.ClientSession, request: Request, must_connect: bool) -> Outcome:
         body = {
@@ -154,6 +154,11 @@ class OpenAIBackend(Backend):
             text = " ".join(text.split())
         # Some servers quote the key that they refuse.
         return text.replace(self._key, "[key]") if self._key else text
+
+
+def _row_of(request: Request) -> int:
+    """A prompt starts with its row's text, whatever the order of the options."""
+    return crc32(request.text.partition("\n")[0].encode())
 
 
 def _lost(cause: str, said: str = "") -> Outcome:

@@ -148,7 +148,7 @@ def _gate_check(name: str, gate: "GateCheck") -> Document:
 def look_document(look: "Look") -> Document:
     rows = [[m.partition(".")[2], figure_text(m, figure), str(figure.n)] for m, figure in look.metrics.items()]
     notes = [f"{count} answers are unscored: {cause}." for cause, count in look.unscored.items()]
-    notes += [f"Beware: {warning}." for warning in look.warnings]
+    notes += [f"Note: {warning}." for warning in look.warnings]
     title = f"{look.candidate} on {look.suite}: a look, not a verdict"
     return [Heading(title, 1), Table(["Metric", "Value (95%)", "Rows"], rows), *([Bullets(notes)] if notes else [])]
 

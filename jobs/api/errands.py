@@ -12,7 +12,7 @@ from gatelab.jobs.scoring.contest import Entrant, rows_digest
 from gatelab.jobs.scoring.scorecard import plain_card
 from gatelab.jobs.steps.export import Exporter
 from gatelab.jobs.steps.ledger import Entry
-from gatelab.store.content import fold
+from gatelab.store.content import bare_words, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.data.tables import cell_text
 from gatelab.store.db.runs import Run, record_look
@@ -56,7 +56,7 @@ def try_candidate(workspace: Workspace, candidate: str, suite: str, limit: int |
     lab = workspace.lab
     snapshot = workspace.freeze([_require_candidate(lab, candidate), require_name(suite, "suite", lab.suites)])
     whole = snapshot.model_copy()
-    _keep_gate_rows_from(workspace, snapshot, suite)
+    dropped = _keep_gate_rows_from(workspace, snapshot, suite)
     run = finish(
         workspace, _run_errand(workspace, snapshot, Errand(candidate=candidate, suite=suite, limit=limit)), watch
     )
@@ -64,33 +64,32 @@ def try_candidate(workspace: Workspace, candidate: str, suite: str, limit: int |
     entrant = Entrant(experiment, experiment.candidate(candidate), [suite], limit)
     record_look(workspace.db, rows_digest(workspace.draft(whole), suite), entrant.content, candidate)
     card = plain_card(experiment.lab, entrant, set())
-    return Look(candidate, suite, card.metrics, card.unscored, entrant.rows_seen())
+    notes = [f"rows that were left out for repeating a gate's: {dropped}"] if dropped else []
+    return Look(candidate, suite, card.metrics, card.unscored, notes + entrant.rows_seen())
 
 
-def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -> None:
-    """Refuse a suite that a gate scores. From any other, drop the odd row that repeats one of a gate's."""
+def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -> int:
+    """Refuse a suite that a gate scores. From any other, drop the odd row that repeats a gate's, and count those."""
     lab, source = workspace.lab, workspace.lab.suites[suite].data
     rows, table = workspace.draft(snapshot).declared_rows(source), split_source(source)[0]
+    dropped: set[str] = set()
     for gate, spec in lab.gates.items():
-        guarded = [
-            r
-            for name in spec.suites
-            if not lab.suites[name].in_sample
-            for r in _open_rows(workspace, lab.suites[name].data)
-        ]
-        texts = {fold(row.input) for row in guarded}
-        shared = {row.place: row for row in rows if fold(row.input) in texts}
-        if shared and (
-            table in lab.labels or 2 * len(shared) > len(rows) or any(row.place in shared for row in guarded)
-        ):
+        scored = [lab.suites[name].data for name in spec.suites if not lab.suites[name].in_sample]
+        guarded = [row for each in scored for row in _open_rows(workspace, each)]
+        texts = {bare_words(row.input) for row in guarded}
+        found = [index for index, row in enumerate(rows) if bare_words(row.input) in texts]
+        shared = {(rows[index].place, rows[index].input) for index in found}
+        same_rows = any((row.place, row.input) in shared for row in guarded)
+        if shared and (same_rows or table in lab.labels or 2 * len(shared) > len(rows)):
             raise LabError(
-                f"The suite {suite!r} holds rows that the gate {gate!r} scores, such as {next(iter(shared))}, and a "
+                f"The suite {suite!r} holds rows that the gate {gate!r} scores, such as {rows[found[0]].place}, and a "
                 "look would bend its verdict. Try drafts on a suite of dev rows that no gate scores."
             )
-        if shared:
-            dataset = snapshot.data[table]
-            kept = [row for row in dataset.rows if row.place not in shared]
-            snapshot.data = snapshot.data | {table: dataset._replace(rows=kept)}
+        dropped |= {place for place, _ in shared}
+    if dropped:
+        kept = [row for row in snapshot.data[table].rows if row.place not in dropped]
+        snapshot.data = snapshot.data | {table: snapshot.data[table]._replace(rows=kept)}
+    return len(dropped)
 
 
 def _open_rows(workspace: Workspace, source: str) -> list[Row]:

@@ -126,14 +126,15 @@ def _keep(workspace: Workspace, held: Contest, name: str) -> None:
     folder, experiment = workspace.folder.artifact(key), held.experiment
     suite = experiment.lab.suites[held.primary.suite if held.primary else held.spec.suites[0]]
     choice = suite.choice if isinstance(suite, ChoiceSuite) else None
-    rows = [row for each in held.spec.suites for row in experiment.declared_rows(experiment.lab.suites[each].data)]
     shutil.rmtree(folder, ignore_errors=True)
     with staged_folder(folder) as staging:
         Exporter(experiment, staging, choice, for_service=True).write(name)
     lab = load_lab(folder)
     kept = freeze(folder, lab, Datasets(folder, lab, LockFile()), workspace.db, lab.tables())
     parts = held.entrants[name].candidate.whole()
-    kept.kept_answers = {part.name: part.to_keep(rows) for part in parts if isinstance(part, RecordedCandidate)}
+    kept.kept_answers = {
+        part.name: part.to_keep(held.declared_rows) for part in parts if isinstance(part, RecordedCandidate)
+    }
     kept.base = str(folder.relative_to(workspace.folder.root))
     workspace.folder.snapshot(key).unlink(missing_ok=True)
     kept.save(workspace.folder, key)

@@ -81,6 +81,17 @@ def _keys(row: Row) -> tuple[str, str]:
 class KeptCandidate(RecordedCandidate):
     """A recorded candidate as it was when it was promoted."""
 
+    def catch_up(self, current: RecordedCandidate, rows: Sequence[Row]) -> None:
+        """Take its answers to rows that were added since, if it has changed none of its others."""
+        now = current.to_keep(rows)
+        if now.keys() == self._from_file.keys() and all(
+            fold(then) == fold(cell)
+            for order in now
+            for then, cell in zip(self.cells(rows, order), current.cells(rows, order), strict=True)
+            if then
+        ):
+            self._from_file = now
+
     def cells(self, rows: Sequence[Row], order: str) -> list[str]:
         answers = self._from_file.get(order) or self._from_file.get("", {})
         return [next((answers[key] for key in _keys(row) if key in answers), "") for row in rows]

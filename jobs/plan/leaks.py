@@ -19,11 +19,12 @@ def unlike_held_out(experiment: "Experiment", source: str, rows: list[Row], spar
     """
     snapshot, own = experiment.snapshot, underlying_data(experiment.lab, source)
     spared = {row.split for row in experiment.declared_rows(source)} if spare_own_splits else set()
+    same_file = {name for name, spec in experiment.lab.data.items() if spec.path == experiment.lab.data[own].path}
     held_out = [
         row.input
         for name, dataset in snapshot.data.items()
         for row in dataset.rows
-        if (row.split in dataset.held_out and (name != own or row.split not in spared))
+        if (row.split in dataset.held_out and (name not in same_file or row.split not in spared))
         or (name != own and name in snapshot.test_only)
     ]
     leaks = set(remembered_resembling(experiment.book.db, [row.input for row in rows], held_out))

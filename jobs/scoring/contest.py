@@ -6,6 +6,7 @@ from functools import cached_property
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.candidates.direct import TrainedCandidate
+from gatelab.jobs.candidates.recorded import KeptCandidate, RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.metrics import measure
 from gatelab.jobs.scoring.samples import Sample
@@ -117,8 +118,8 @@ class Contest:
         parts = {part for entrant in self.entrants.values() for part in entrant.candidate.whole()}
         for part in parts:
             if isinstance(part, Composition) and part.spec.calibrate:
-                tested = {row.place for row in tested_rows(self.experiment, self.spec.suites)}
-                if any(row.place in tested for row in self.experiment.declared_rows(part.spec.calibrate)):
+                tested = {(row.place, row.input) for row in tested_rows(self.experiment, self.spec.suites)}
+                if any((row.place, row.input) in tested for row in self.experiment.declared_rows(part.spec.calibrate)):
                     raise refusal(
                         f"[candidates.{part.name}] calibrate",
                         f"[gates.{self.gate}] scores rows of {part.spec.calibrate}. Calibrate on dev rows.",
@@ -134,10 +135,22 @@ class Contest:
             return None
         then = Experiment(self.promoted.snapshot, self.experiment.folder, self.experiment.book)
         try:
-            return Entrant(self.experiment, then.candidate(self.promoted.candidate), self.spec.suites)
+            candidate = then.candidate(self.promoted.candidate)
+            current = {part.name: part for entrant in self.entrants.values() for part in entrant.candidate.whole()}
+            for part in candidate.whole():
+                if isinstance(part, KeptCandidate) and isinstance(
+                    same_name := current.get(part.name), RecordedCandidate
+                ):
+                    part.catch_up(same_name, self.declared_rows)
+            return Entrant(self.experiment, candidate, self.spec.suites)
         except LabError as error:  # the gate has been amended beyond what it can answer
             self.incumbent_problem = str(error).partition(". ")[0]
             return None
+
+    @property
+    def declared_rows(self) -> list[Row]:
+        sources = [self.experiment.lab.suites[suite].data for suite in self.spec.suites]
+        return [row for source in sources for row in self.experiment.declared_rows(source)]
 
     @property
     def complete(self) -> bool:

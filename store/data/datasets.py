@@ -1,6 +1,6 @@
 """Turns the lab's data tables into rows, leaving out all that is sealed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sqlite_utils import Database
@@ -15,7 +15,7 @@ from gatelab.store.errors import LabError, suggest
 from gatelab.store.files import users_path
 from gatelab.store.lab.references import refusal
 from gatelab.store.lab.schema import Data, Lab, Recorded
-from gatelab.store.lockfile import LockFile
+from gatelab.store.lockfile import LockFile, Seal
 
 
 class Datasets:
@@ -84,6 +84,9 @@ class Datasets:
         sealed_names = lock.still_sealed(name, spec.path, named_sealed) | named_sealed
         rows = [own if own.split in sealed_names else row for own, row in zip(as_written, rows, strict=True)]
 
+        for seal in lock.seals_on(name, spec.path):
+            rows = _sealed_under_earlier_inputs(rows, sheet, spec, seal)
+
         splits = sorted({row.split for row in rows} - {""} | set(map(fold, spec.draw or ())))
         _require_splits(f"[data.{name}] sealed", spec.sealed, splits)
         _require_splits(f"[data.{name}] held_out", spec.held_out, splits)
@@ -99,6 +102,24 @@ class Datasets:
         held_out = sorted({*map(fold, held_out), *declared})
         drawn_out = {group_key(spec, row) for row in rows if spec.draw and row.group and row.split in held_out}
         return Dataset(rows, held_out, sealed, 0, sorted(drawn_out), cuts)
+
+
+def _sealed_under_earlier_inputs(rows: list[Row], sheet: Sheet, spec: Data, seal: Seal) -> list[Row]:
+    """Other input columns give a row another text, and it is still the row that was sealed."""
+    for inputs in seal.inputs:
+        if seal.texts and inputs != spec.input and all(map(sheet.has, inputs)):
+            sealed, cells = Seals(seal.texts.split()), zip(*map(sheet.column, inputs), strict=True)
+            rows = [
+                row._replace(split=seal.split) if _joined(inputs, parts) in sealed else row
+                for row, parts in zip(rows, cells, strict=True)
+            ]
+    return rows
+
+
+def _joined(columns: list[str], parts: Sequence[str]) -> str:
+    if len(parts) == 1:
+        return parts[0]
+    return "\n\n".join(f"{column}: {part}" for column, part in zip(columns, parts, strict=True) if part)
 
 
 def cuts_key(name: str, spec: Data) -> str:
@@ -141,8 +162,7 @@ def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
         if row_id in seen:
             raise LabError(f"{place}: duplicate id {row_id!r}, first seen at {seen[row_id]}. Give each row its own.")
         seen[row_id] = place
-        labelled = (f"{column}: {part}" for column, part in zip(spec.input, parts, strict=True) if part)
-        text = parts[0] if len(parts) == 1 else "\n\n".join(labelled)
+        text = _joined(spec.input, parts)
         kept = {column: values[index] for column, values in recorded.items()} or None
         rows.append(Row(row_id, text, target, group and fold(group), split and fold(split), place, kept))
     return rows

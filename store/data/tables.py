@@ -23,6 +23,8 @@ _DELIMITERS = (",", "\t", ";", "|")
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 Line = tuple[int, Sequence[Any]]
+Fit = tuple[bool, float, int]
+"""Whether the header names the column; the share of lines of one width; the cells in use."""
 
 
 @dataclass(frozen=True)
@@ -98,22 +100,27 @@ def _filled(cells: Sequence[Any]) -> int:
     return sum(bool(cell_text(cell)) for cell in cells)
 
 
-def _header_among(lines: list[Sequence[Any]], wanted: str) -> tuple[tuple[bool, int], int]:
-    """Return how good a header these lines have, and which it is: the first that names the column, or is no title."""
+def _header_among(lines: list[Sequence[Any]], wanted: str) -> tuple[Fit, int]:
+    """Return how well these lines make a table, and its header: the first that names the column, or is no title."""
     filled = [_filled(cells) for cells in lines]
     for index, cells in enumerate(lines):
         if wanted and any(fold(cell_text(cell)) == wanted for cell in cells):
-            return (True, filled[index]), index
-    usual = mode([count for count in filled if count] or [0])
+            return (True, 1, filled[index]), index
+    widths = [len(cells) for cells, count in zip(lines, filled, strict=True) if count] or [0]
+    width, usual = mode(widths), mode([count for count in filled if count] or [0])
     # An index column may have no name.
-    unnamed = [bool(count) and not cell_text(cells[0]) for count, cells in zip(filled, lines, strict=True)]
-    return (False, usual), next(index for index, count in enumerate(filled) if count + unnamed[index] >= usual)
+    possible = (
+        index
+        for index, (cells, count) in enumerate(zip(lines, filled, strict=True))
+        if count and len(cells) >= width and count + (not cell_text(cells[0])) >= usual
+    )
+    return (False, widths.count(width) / len(widths) if usual > 1 else 0, usual), next(possible, 0)
 
 
 def _from_grids(path: Path, grids: list[Iterator[Line]], known_column: str | None, unit: str) -> Sheet:
     """Take the reading (a delimiter, or a worksheet) and the line that look most like a header."""
     wanted = fold(known_column or "")
-    best: tuple[tuple[bool, int], Sequence[Any], Iterable[Line]] | None = None
+    best: tuple[Fit, Sequence[Any], Iterable[Line]] | None = None
     for grid in grids:
         top: list[Line] = []
         try:
@@ -166,6 +173,8 @@ def _csv_grid(path: Path, text: str, delimiter: str) -> Iterator[Line]:
     start = 1
     try:
         for cells in reader:
+            if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                raise csv.Error("a quote here joins several rows into one cell")
             yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:

@@ -139,3 +139,11 @@ def test_settings_that_get_every_request_refused_fail_the_job(endpoint):
     endpoint.script = lambda body: refusal("'max_tokens' is too large for the maximum context length")
     with pytest.raises(WorkError, match="'max_tokens' is too large"):
         ask(endpoint.url, count=10)
+
+
+@pytest.mark.parametrize("message", ["over the context length", "invalid prompt"])
+def test_one_refused_row_in_many_orders_fails_no_job(endpoint, message):
+    endpoint.script, replies = lambda body: refusal(message), {}
+    backend = OpenAIBackend("m", EndpointModel(backend="openai", url=endpoint.url, name="m"))
+    backend.ask([Request(CHOICE, f"the row\n\norder {n}") for n in range(70)], replies.__setitem__)
+    assert sum(bool(reply.cause) for reply in replies.values()) == 70

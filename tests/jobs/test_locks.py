@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from gatelab.jobs.api.workspace import Workspace
 from support import MODE, MODES, ROWS, choice_suite, gate, last_text, recorded, unlike
 
 
@@ -216,8 +217,31 @@ def test_a_sealed_text_is_no_example_and_no_twin(lab, endpoint, tmp_path):
 
 
 def test_try_drops_the_odd_dev_row_that_repeats_a_gates(lab):
-    texts = {"dev": ["a", "b", "thanks"], "held_out": ["Thanks", "z"]}
+    texts = {"dev": ["a", "b", "thanks"], "held_out": ["Thanks!", "z"]}
     lab.table("rows.csv", [{"input": t, "target": "open", "c": "open", "split": s} for s in texts for t in texts[s]])
     suites = choice_suite("rows:held_out"), choice_suite("rows:dev", "dev")
     lab.declare(ROWS, MODE, *suites, recorded("c"), gate(["c"], ["s.accuracy >= 50%"]))
     assert lab("try", "c", "--suite", "dev", "--json").json["metrics"]["dev.accuracy"]["n"] == 2
+
+
+def test_other_input_columns_open_no_seal(lab):
+    lab.table("rows.csv", [{"input": unlike(n), "more": "x", "target": "exact", "c": "exact"} for n in range(40)])
+    drawn = "draw = { train = 0.5, sealed = 0.5 }"
+    lab.declare(ROWS + drawn, MODE, choice_suite(), recorded("c"), gate(["c"], ["s.accuracy >= 50%"]))
+    lab("gate", "g")
+    before = {row.id for row in Workspace(lab.root).datasets.open["rows"].rows}
+    lab.edit(drawn, drawn + '\ninput = ["input", "more"]')
+    assert {row.id for row in Workspace(lab.root).datasets.open["rows"].rows} < before
+
+
+@pytest.mark.parametrize(("right", "gained"), [(10, 30), (11, 10)])
+def test_what_is_in_service_answers_new_rows_only_if_it_is_unchanged(lab, right, gained):
+    release = gate(["c", "new"], ["s.accuracy >= 0"])
+    contest(lab, {"c": 10, "new": 40}, release, rows=20)
+    lab("gate", "g")
+    lab("promote", "c")
+    contest(lab, {"c": right, "new": 40}, release, rows=40)
+    lab("lock", "g", "--amend", "more rows")
+    card = lab.card()
+    assert card["candidates"]["new"]["versus_service"]["gained"] == gained
+    assert any("unscored on 20 rows" in line for line in card["limitations"]) == (right != 10)

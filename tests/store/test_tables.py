@@ -71,6 +71,7 @@ def test_labels_that_look_like_missing_values_stay_labels(lab):
     [
         ("a.csv", "input,target\nhello, world,open\n", "a.csv, line 2: 3 cells under 2 headers"),
         ("a.csv", 'input,target\nfine,open\n"never closed,open\nswallowed,open\n', "a.csv, line 3: unexpected end"),
+        ("a.tsv", 'Title\ninput\ttarget\n"a\tx\nb"\ty\n', "line 3: a quote here joins several rows"),
         ("a.csv", "input,Input\na,b\n", "two columns named"),
         ("a.csv", "input,split\na,train\nb,\n", r"line 3 \(id 2\): the split is empty"),
         ("a.csv", "input,target\n,open\n", "line 2: input is empty"),
@@ -139,3 +140,15 @@ def test_a_stray_quote_in_plain_tsv_is_text(lab):
 def test_a_header_may_leave_its_index_column_unnamed(lab):
     lab.write("rows.csv", ",text,label\n0,one,a\n1,two,b\n2,three, with, commas,c\n")
     assert read_sheet(lab.root / "rows.csv").headers == ["", "text", "label"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "headers"),
+    [
+        ("a.csv", "Exported,2026-12-01\ntext,label,note\na,x,\nb,y,\nc,x,\n", ["text", "label", "note"]),
+        ("a.tsv", "text\tlabel\none, two\tx\nthree, four\ty\n", ["text", "label"]),
+    ],
+)
+def test_a_header_is_found_without_knowing_a_column(lab, name, content, headers):
+    lab.write(name, content)
+    assert read_sheet(lab.root / name).headers == headers
