@@ -23,8 +23,9 @@ from gatelab.store.db.jobs import ACTIVE, Job
 _NEWEST = 200
 _LOG_BYTES = 64 << 10
 _LINE_CHARACTERS = 2000
-_NOTE_CHARACTERS = 120
-_BAR = 8
+# Fixed where a cell changes: a table that is drawn before it has widened a column keeps the clipped cell.
+_WIDTHS = {"State": 9, "Progress": 19, "Time": 6, "Note": 120}
+_BAR = 7
 
 
 class _JobTable(DataTable[Text]):
@@ -57,7 +58,7 @@ class JobsView(Vertical):
         self._jobs: dict[int, Job] = {}
         self._cells: dict[int, list[str]] = {}
         for header in JOB_HEADERS:
-            self._table.add_column(header, key=header)
+            self._table.add_column(header, key=header, width=_WIDTHS.get(header))
 
     def compose(self) -> ComposeResult:
         yield from (self._table, self._caption, self._log)
@@ -81,15 +82,15 @@ class JobsView(Vertical):
 
     def _show_row(self, job: Job) -> None:
         cells = job_cells(job)
-        if job.total and job.state == "running":
+        if job.total and job.state == "running" and _BAR + len(cells[3]) < _WIDTHS["Progress"]:
             filled = _BAR * job.done // job.total
             cells[3] = f"{'█' * filled}{'·' * (_BAR - filled)} {cells[3]}"
-        cells[-1] = cells[-1][:_NOTE_CHARACTERS]
+        cells[-1] = cells[-1][: _WIDTHS["Note"]]
         if job.id not in self._cells:
             self._table.add_row(*map(styled, cells), key=str(job.id))
         for header, before, now in zip(JOB_HEADERS, self._cells.get(job.id, cells), cells, strict=True):
             if before != now:
-                self._table.update_cell(str(job.id), header, styled(now), update_width=True)
+                self._table.update_cell(str(job.id), header, styled(now))
         if self._cells.get(job.id, cells)[2] != cells[2]:
             self.refresh_bindings()
         self._cells[job.id] = cells
