@@ -171,3 +171,23 @@ def test_renaming_a_label_after_a_promotion_blocks_nothing(lab):
     assert not card["candidates"]["words"]["promotable"]
     assert any("cannot be scored" in line and "'open'" in line for line in card["limitations"])
     lab("promote", "g", "words", "--override", "only the name changed")
+
+
+def test_a_real_model_writes_twins_and_sits_a_keyed_suite(lab):
+    texts = {"exact": "What time is it in Paris?", "action": "Book a table for two.", "open": "Any advice on sleep?"}
+    lab.table("rows.csv", [{"input": text, "target": mode} for mode, text in texts.items()])
+    lab.table("probes.csv", [{"input": "What is the capital of France?", "target": "The capital of France is Paris"}])
+    modes = {text: mode for mode, text in texts.items()}
+    lab.write("mine.py", f"def key(text):\n    return {modes}.get(text)\n")
+    lab.declare(
+        ROWS + MODE + '[data.probes]\npath = "probes.csv"\n[suites.s]\nkind = "keyed"\ndata = "probes"',
+        f'[models.small]\nbackend = "transformers"\nweights = "{SMOLLM}"\nmax_tokens = 48',
+        *(f'[candidates.{name}]\nkind = "python"\nfunction = "mine.py:key"' for name in "ab"),
+        '[labels.l]\ndata = "rows"\nchoice = "mode"\nsources = ["a", "b"]\ntwins = { writer = "small" }',
+        gate(["small"], ["s.match >= 100%"]),
+    )
+    found = lab("run", "--json").json
+    twins = found["labels"]["l"]["twins"]
+    assert twins["asked"] == twins["kept"] + twins["duplicates"] + twins["unscored"] == 3
+    assert found["labels"]["l"]["rows"] == 3 + twins["kept"] > 3
+    assert found["gates"]["g"]["candidates"]["small"]["verdict"] == "pass"
