@@ -1,10 +1,11 @@
 """Reading the user's text files, writing ours whole or not at all, and locking."""
 
 import fcntl
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,6 +37,10 @@ def read_text(path: Path) -> str:
         return raw.decode(encoding or "utf-8").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise LabError(f"{path} is not text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def write_json_lines(path: Path, records: Iterable[Mapping[str, object]]) -> None:
+    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), encoding="utf-8")
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -27,9 +27,7 @@ class Failures:
         self.any_answered = False
         self._place = place
         self._sink = sink
-        self._held: list[tuple[int, Outcome]] = []
-        self._lost = 0
-        self._refused_rows: set[int] = set()
+        self._held: list[tuple[int, int, Outcome]] = []
         self._logged: set[str | None] = set()
 
     def take(self, index: int, row: int, outcome: Outcome) -> None:
@@ -39,10 +37,9 @@ class Failures:
             self._logged.add(reply.cause)
             print(f"The endpoint said: {outcome.said}", flush=True)
         if reply.transient or (reply.cause == REFUSED and not self.any_answered):
-            self._held.append((index, outcome))
-            self._lost += reply.transient
-            self._refused_rows |= set() if reply.transient else {row}
-            if self._lost + len(self._refused_rows) >= _MOST_IN_A_ROW:
+            self._held.append((index, row, outcome))
+            lost = sum(held.reply.transient for _, _, held in self._held)
+            if lost + self._refused_rows() >= _MOST_IN_A_ROW:
                 raise self._giving_up()
             return
         self._sink(index, reply)
@@ -51,19 +48,22 @@ class Failures:
             self._release()
 
     def finish(self) -> None:
-        if len(self._refused_rows) >= _ENOUGH_TO_BLAME_THE_SETTINGS:
+        if self._refused_rows() >= _ENOUGH_TO_BLAME_THE_SETTINGS:
             raise self._giving_up()
         self._release()
 
+    def _refused_rows(self) -> int:
+        return len({row for _, row, held in self._held if not held.reply.transient})
+
     def _release(self) -> None:
-        for index, (reply, _) in self._held:
+        for index, _, (reply, _) in self._held:
             # With no answer to compare it to, a refusal may be the settings' fault, so a later run asks again.
             unsure = reply.cause == REFUSED and not self.any_answered
             self._sink(index, replace(reply, transient=True) if unsure else reply)
-        self._held, self._lost, self._refused_rows = [], 0, set()
+        self._held = []
 
     def _giving_up(self) -> WorkError:
-        reply, said = self._held[-1][1]
+        reply, said = self._held[-1][2]
         return WorkError(
             f"{self._place} failed {len(self._held)} requests in a row ({said or reply.cause}). "
             "Mend the server or the setting, then run the command again; the answers so far are kept."

@@ -88,9 +88,9 @@ def ask(
 @_question_options
 def export(name: str, folder: Path, choice: str | None, write: bool) -> None:
     """Take a candidate or a ledger out of the lab."""
-    from gatelab.console.exports.tables import ledger_record, to_csv, to_json_lines
+    from gatelab.console.exports.tables import ledger_record, to_csv
     from gatelab.jobs.api import errands
-    from gatelab.store.files import staged_folder
+    from gatelab.store.files import staged_folder, write_json_lines
 
     if folder.exists() and any(folder.iterdir()):
         raise LabError(f"{folder} is not empty. Name a new folder.")
@@ -100,7 +100,7 @@ def export(name: str, folder: Path, choice: str | None, write: bool) -> None:
             records = [ledger_record(entry) for entry in errands.ledger_entries(workspace, name, watch)]
             with staged_folder(folder.resolve()) as staging:
                 (staging / f"{name}.csv").write_text(to_csv(records), encoding="utf-8")
-                (staging / f"{name}.jsonl").write_text(to_json_lines(records), encoding="utf-8")
+                write_json_lines(staging / f"{name}.jsonl", records)
         else:
             errands.export_candidate(workspace, name, folder.resolve(), choice, write, watch)
     say(f"Exported {name} to {folder}.")

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,10 +19,6 @@ def to_csv(records: Sequence[Record]) -> str:
     for cells in (list(records[0]), *(record.values() for record in records)) if records else ():
         writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in cells)
     return output.getvalue()
-
-
-def to_json_lines(records: Sequence[Record]) -> str:
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def ledger_record(entry: "Entry") -> Record:

@@ -55,14 +55,14 @@ def _run_errand(workspace: Workspace, snapshot: Snapshot, errand: Errand) -> Run
 def try_candidate(workspace: Workspace, candidate: str, suite: str, limit: int | None, watch: Watcher) -> Look:
     lab = workspace.lab
     snapshot = workspace.freeze([_require_candidate(lab, candidate), require_name(suite, "suite", lab.suites)])
-    whole = snapshot.model_copy()
+    looked_at = rows_digest(workspace.draft(snapshot), suite)
     dropped = _keep_gate_rows_from(workspace, snapshot, suite)
     run = finish(
         workspace, _run_errand(workspace, snapshot, Errand(candidate=candidate, suite=suite, limit=limit)), watch
     )
     experiment = workspace.experiment(run)
     entrant = Entrant(experiment, experiment.candidate(candidate), [suite], limit)
-    record_look(workspace.db, rows_digest(workspace.draft(whole), suite), entrant.content, candidate)
+    record_look(workspace.db, looked_at, entrant.content, candidate)
     card = plain_card(experiment.lab, entrant, set())
     notes = [f"rows that were left out for repeating a gate's: {dropped}"] if dropped else []
     return Look(candidate, suite, card.metrics, card.unscored, notes + entrant.rows_seen())

@@ -79,7 +79,7 @@ class Experiment:
     def rows_to_fit_on(self, source: str) -> Rows:
         """Return the rows that may serve as examples, or for calibration."""
         rows, waits = self.rows(source)
-        return Rows(unlike_held_out(self, source, rows, spare_own_splits=True), waits)
+        return self.once(("to fit on", source), lambda: Rows(unlike_held_out(self, source, rows, True), waits))
 
     def content_to_fit_on(self, source: str) -> str:
         usable = unlike_held_out(self, source, self.declared_rows(source), spare_own_splits=True)

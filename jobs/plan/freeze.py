@@ -50,7 +50,8 @@ def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names:
             freezer.attach(name, table)
         except LabError as error:
             raise refusal(f"[{section}.{name}]", error) from None
-    if snapshot.sealed:
+    fitted = [*snapshot.lab.train.values(), *snapshot.lab.candidates.values()]
+    if snapshot.sealed and any(reference.role == "rows" for table in fitted for reference in table.references()):
         texts = [row.input for dataset in data.values() for row in dataset.rows]
         texts += [text for table in snapshot.operations.values() for operation in table for text in operation.examples]
         snapshot.nearly_sealed = datasets.nearly_sealed(db, texts)

@@ -79,7 +79,8 @@ def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[s
             yield f"Unscored answers count against {name}: {causes}."
     if contest.primary and (kept := contest.incumbent) and kept not in contest.entrants.values():
         gaps = max(sample.unscored for sample in kept.samples[contest.primary])
-        yield from [f"What is in service is unscored on {gaps} rows, which count in its favour."] if gaps else []
+        if gaps:
+            yield f"What is in service is unscored on {gaps} rows, which count in its favour."
     cut = [call.model.name for call in calls_of(contest) if call.stored.reply.input_cut]
     for name in dict.fromkeys(cut):
         yield f"Rows that were too long for {name}, which read only their start: {cut.count(name)}."

@@ -124,6 +124,7 @@ def record_data(experiment: Experiment, lock: LockFile) -> None:
             if not seal:
                 lock.seals.append(seal := Seal(data=name, path=spec.path, split=split))
             seal.texts = " ".join(sorted({*seal.texts.split(), *texts}))
-            seal.inputs += [] if spec.input in seal.inputs else [spec.input]
+            if spec.input not in seal.inputs:
+                seal.inputs.append(spec.input)
         if dataset.date_cuts:
             lock.date_cuts.setdefault(cuts_key(name, spec), dataset.date_cuts)

@@ -1,6 +1,5 @@
 """Takes a candidate out of the lab, as a small lab of its own that needs no data and no training."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterable
@@ -14,14 +13,10 @@ from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.store.errors import LabError
+from gatelab.store.files import write_json_lines
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab import schema
 from gatelab.store.lab.fields import Table
-
-
-def write_records(path: Path, records: Iterable[dict[str, Any]]) -> str:
-    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), encoding="utf-8")
-    return path.name
 
 
 class Exporter:
@@ -79,6 +74,10 @@ class Exporter:
         for part in candidate.parts():
             self._add(part)
 
+    def _table_file(self, name: str, records: Iterable[dict[str, str]]) -> str:
+        write_json_lines(self._folder / f"{name}.jsonl", records)
+        return f"{name}.jsonl"
+
     def _pinned(self, written: str) -> str:
         weights = self._snapshot.weights[written]
         return f"{weights.location}@{weights.content}" if weights.on_hub else weights.location
@@ -96,9 +95,7 @@ class Exporter:
             if rows:
                 table[key] = f"{candidate.name}-{key}"
                 records = ({"input": row.input, "target": row.target} for row in rows)
-                self._tables["data"][table[key]] = {
-                    "path": write_records(self._folder / f"{table[key]}.jsonl", records)
-                }
+                self._tables["data"][table[key]] = {"path": self._table_file(table[key], records)}
         return table
 
     def _rule(self, name: str, spec: schema.Rule) -> dict[str, Any]:
@@ -112,7 +109,7 @@ class Exporter:
             for op in self._snapshot.operations[name]
         )
         stem = spec.stem if spec.stem in self._experiment.lab.tables() else self._pinned(spec.stem)
-        return {"table": write_records(self._folder / f"{name}.jsonl", records), "stem": stem}
+        return {"table": self._table_file(name, records), "stem": stem}
 
     def _function(self, name: str, spec: schema.Python) -> str:
         file = f"{name}.py"
