@@ -44,6 +44,11 @@ label *args:
 train *args:
     @{{ gatelab }} train "$@"
 
+# Time a bench's models
+[no-cd, no-exit-message]
+bench *args:
+    @{{ gatelab }} bench "$@"
+
 # Lock and run a gate
 [no-cd, no-exit-message]
 gate *args:
@@ -88,6 +93,26 @@ unseal *args:
 [no-cd, no-exit-message]
 promote *args:
     @{{ gatelab }} promote "$@"
+
+# Switch what is served
+[no-cd, no-exit-message]
+serve *args:
+    @{{ gatelab }} serve "$@"
+
+# Stop what is served
+[no-cd, no-exit-message]
+stop *args:
+    @{{ gatelab }} stop "$@"
+
+# Show what this box can run
+[no-cd, no-exit-message]
+doctor *args:
+    @{{ gatelab }} doctor "$@"
+
+# Say why a server died, from its log
+[no-cd, no-exit-message]
+diagnose *args:
+    @{{ gatelab }} diagnose "$@"
 
 # List the jobs
 [no-cd, no-exit-message]

@@ -4,12 +4,18 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gatelab.backends.conversion.plan import Prepared
 from gatelab.backends.local.decisions.manifest import Manifest
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend
+from gatelab.backends.servers.runtimes import Runtime
 from gatelab.store.content import digest
-from gatelab.store.lab.schema import EndpointModel
+from gatelab.store.lab.models import EndpointModel, LlamaCppModel, ServerModel
+
+if TYPE_CHECKING:
+    from gatelab.backends.machine.launches import Record
 
 
 @dataclass(frozen=True)
@@ -30,18 +36,53 @@ class Model(ABC):
         return digest(self.content)
 
     @property
+    def setup(self) -> str:
+        """All that its speed depends on, besides the machine. Work for one setup shares one load of the model."""
+        return self.key
+
+    @property
     def needs_card(self) -> bool:
         return True
 
+    @property
+    def uses_torch(self) -> bool:
+        """Whether it needs gatelab's own torch to see a GPU."""
+        return True
+
+    @property
+    def reads(self) -> list[Weights]:
+        return [value for value in vars(self).values() if isinstance(value, Weights)]
+
 
 @dataclass(frozen=True)
-class LanguageModel(Model):
-    weights: Weights
+class OnThisMachine(Model):
+    """A language model whose weights may have to be converted first."""
+
+    prepared: Prepared
+
+    @property
+    def weights(self) -> Weights:
+        return self.prepared.weights
+
+    @property
+    def reads(self) -> list[Weights]:
+        return self.prepared.loaded
+
+    def _made_of(self) -> list[str]:
+        return [weights.identity for weights in self.prepared.loaded]
+
+    def _files(self) -> list[str]:
+        return [weights.content for weights in self.prepared.loaded]
+
+
+@dataclass(frozen=True)
+class LanguageModel(OnThisMachine):
     dtype: str
+    thinking: bool | None = None
 
     @property
     def content(self) -> object:
-        return "transformers", self.weights.content
+        return "transformers", *self._made_of(), *([] if self.thinking is None else [self.thinking])
 
     @cached_property
     def key(self) -> str:
@@ -50,7 +91,59 @@ class LanguageModel(Model):
     def open(self) -> Backend:
         from gatelab.backends.local.language import TransformersBackend
 
-        return TransformersBackend(self.weights, self.dtype)
+        return TransformersBackend(self.weights, self.dtype, self.thinking)
+
+
+@dataclass(frozen=True)
+class LlamaCpp(OnThisMachine):
+    spec: LlamaCppModel
+    runtime: Runtime
+
+    @property
+    def content(self) -> object:
+        return "llama-cpp", self._made_of(), self.spec.thinking, self.spec.context, sorted(self.spec.settings.items())
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.content, self._files(), self.runtime.identity)
+
+    @property
+    def uses_torch(self) -> bool:
+        return False
+
+    def open(self) -> Backend:
+        from gatelab.backends.local.llama import LlamaCppBackend
+
+        return LlamaCppBackend(self.weights.fetch(), self.spec)
+
+
+@dataclass(frozen=True)
+class Server(OnThisMachine):
+    spec: ServerModel
+    runtime: Runtime
+
+    @property
+    def content(self) -> object:
+        spec = self.spec
+        settings = spec.thinking, spec.context, spec.flags, sorted(spec.env.items()), sorted(spec.extra_body.items())
+        return spec.backend, self._made_of(), settings, spec.image
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.content, self._files(), self.runtime.identity)
+
+    @cached_property
+    def setup(self) -> str:
+        return digest(self.key, self.spec.concurrency, self.spec.container_flags)
+
+    @property
+    def uses_torch(self) -> bool:
+        return False
+
+    def open(self, borrowed: "Record | None" = None) -> Backend:
+        from gatelab.backends.servers.backend import ServerBackend
+
+        return ServerBackend(self.name, self.spec, self.prepared, self.runtime, self.setup, borrowed)
 
 
 @dataclass(frozen=True)
@@ -59,7 +152,7 @@ class Endpoint(Model):
 
     @property
     def content(self) -> object:
-        return "openai", self.spec.url, self.spec.name
+        return "openai", self.spec.url, self.spec.name, *sorted(self.spec.extra_body.items())
 
     @property
     def needs_card(self) -> bool:

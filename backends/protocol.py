@@ -1,17 +1,21 @@
 """The two things that a model does: `generate` and `choose`."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from gatelab.store.content import digest
 from gatelab.store.records import Option, Reply
 
 NO_MATCH = "none_of_these"
 """The option by which a rule's stem says that no operation fits."""
+SERVED_HEADER = "X-Gatelab-Served"
+PAUSED_HEADER = "X-Gatelab-Paused"
+"""On the responses of `gatelab serve`: what is served, and that it will be back."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,26 @@ class Request(NamedTuple):
     frame: Frame
     text: str
 
+    def template_switches(self, thinking: bool | None) -> dict[str, bool]:
+        # A choice is read off the first tokens, so the model must not start by thinking.
+        thinking = False if self.frame.options else thinking
+        return {} if thinking is None else {"enable_thinking": thinking}
+
+    @property
+    def most_tokens(self) -> int:
+        """No token is shorter than a byte. The rest is for the template and a constraint."""
+        texts = [*(message["content"] for message in self.messages()), *self.frame.names]
+        return 100 + sum(len(text.encode()) + 10 for text in texts)
+
     def messages(self) -> list[dict[str, str]]:
         turns = [("system", self.frame.system)] if self.frame.system else []
         for asked, answered in self.frame.examples:
             turns += [("user", asked), ("assistant", answered)]
         return [{"role": role, "content": content} for role, content in [*turns, ("user", self.text)]]
 
+
+Progress = Callable[[int, int, str], None]
+"""Takes the steps done, their total and a note."""
 
 Sink = Callable[[int, Reply], None]
 """Takes a request's index and its reply, as soon as that is known."""
@@ -70,11 +88,48 @@ class TimedSink:
         self._since = time.perf_counter()
 
 
+class Timing(NamedTuple):
+    """One generation of a bench. Times are seconds after it was asked for."""
+
+    first_token: float
+    last_token: float
+    tokens: int
+    """Those that came between these two times, both included."""
+    prompt_tokens: int
+    in_first_chunk: int = 1
+    cached_tokens: int = 0
+    hidden_tokens: int = 0
+    """Reasoning that was counted but not streamed."""
+    own_decode_rate: float | None = None
+    """By the server's own clock."""
+
+    @property
+    def decode_rate(self) -> float | None:
+        timed, seconds = self.tokens - self.in_first_chunk, self.last_token - self.first_token
+        return timed / seconds if timed > 0 and seconds > 0 else None
+
+
+class Allowance(Protocol):
+    """The money that a run may still spend."""
+
+    def reserve(self, most: float) -> bool:
+        """Say whether a request may go now. Raise if it never may."""
+
+    def settle(self, most: float, spent: float) -> None: ...
+
+
 class Backend(ABC):
     """A loaded model. Each request gets exactly one reply, in any order.
 
     A request that fails alone gets a reply with a cause. Where no request could succeed, raise LabError.
     """
+
+    context: int | None = None
+    """The tokens that a prompt and its reply may have together, where that is known."""
+    streams: int = 1
+    """How many generations it runs side by side."""
+    runtime: str = ""
+    allowance: Allowance | None = None
 
     @abstractmethod
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
@@ -83,6 +138,20 @@ class Backend(ABC):
     def generate(self, requests: Sequence[Request], sink: Sink) -> None:
         """Reply with free text."""
         raise NotImplementedError(f"{type(self).__name__} only chooses")
+
+    def time(self, prompts: Sequence[str], tokens: int) -> list[Timing]:
+        """Generate this many tokens for each prompt, all at once, with no help from any cache."""
+        raise NotImplementedError(f"{type(self).__name__} only chooses")
+
+    def pids(self) -> list[int]:
+        """The processes on this machine that hold the model."""
+        return [os.getpid()]
+
+    def require_alive(self) -> None:  # noqa: B027 - most live in this process
+        """Raise with the cause if what it started has died."""
+
+    def close(self) -> None:  # noqa: B027 - most hold nothing that outlives the process
+        """Stop whatever it started."""
 
     def ask(self, requests: Sequence[Request], sink: Sink) -> None:
         for method, with_options in ((self.choose, True), (self.generate, False)):

@@ -2,28 +2,55 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gatelab.store.content import fold
 from gatelab.store.records import Reply
 
 NOT_AN_OPTION = "the answer is not an option"
+CUT_OFF = "cut off at max_tokens"
+EMPTY = "empty answer"
+TOO_LONG = "the prompt is too long for the model"
+SPENT_ON_REASONING = "reasoning used all of max_tokens"
+OPENS, CLOSES = "<think>", "</think>"
+# How Gemma 4, Magistral, Gemini and gpt-oss mark their reasoning.
+_OTHER_OPENING = re.compile(r"^\s*(<\|channel>thought|\[THINK\]|<thought>|<\|channel\|>analysis<\|message\|>)")
+_OTHER_CLOSING = re.compile(r"<channel\|>|\[/THINK\]|</thought>|<\|channel\|>final<\|message\|>")
 _FENCE = re.compile(r"^```\w*\n|\n```$")
 _DECORATION = " \t\n\"'`*."
 
 
+class ControlTokens:
+    def __init__(self, spellings: Iterable[str]) -> None:
+        longest_first = sorted(filter(None, spellings), key=len, reverse=True)
+        self._any = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def defused(self, messages: list[dict[str, str]]) -> list[dict[str, str]]:
+        """Keep a row that spells a control token from being read as one."""
+        return [m | {"content": self._any.sub(lambda t: f"{t[0][0]}\u200b{t[0][1:]}", m["content"])} for m in messages]
+
+    def stripped(self, written: str) -> str:
+        return self._any.sub(lambda token: token[0] if token[0] in (OPENS, CLOSES) else "", written)
+
+
+def with_think_marks(content: str) -> str:
+    if not _OTHER_OPENING.match(content):
+        return content
+    return _OTHER_CLOSING.sub(CLOSES, _OTHER_OPENING.sub(OPENS, content), count=1)
+
+
 def written_reply(content: str, *, reasoning: str | None = None, cut_off: bool = False) -> Reply:
     """Set reasoning apart from the answer, and give an empty or unfinished answer its cause."""
-    thought, closed, answer = content.rpartition("</think>")
-    if not closed and content.lstrip().startswith("<think>"):
+    thought, closed, answer = (content := with_think_marks(content)).rpartition(CLOSES)
+    if not closed and content.lstrip().startswith(OPENS):
         thought, answer = content, ""
-    reasoning = reasoning or thought.strip().removeprefix("<think>").strip() or None
+    reasoning = reasoning or thought.strip().removeprefix(OPENS).strip() or None
     answer = answer.strip()
     if cut_off:
-        cause = "cut off at max_tokens" if answer or not reasoning else "reasoning used all of max_tokens"
-        return Reply(answer, cause=cause, reasoning=reasoning)
-    return Reply(answer, cause=None if answer else "empty answer", reasoning=reasoning)
+        # Some endpoints show none of the reasoning that the tokens went on.
+        return Reply(answer, cause=CUT_OFF if answer else SPENT_ON_REASONING, reasoning=reasoning)
+    return Reply(answer, cause=None if answer else EMPTY, reasoning=reasoning)
 
 
 def named_option(text: str, names: Sequence[str]) -> str | None:

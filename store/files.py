@@ -26,15 +26,18 @@ def require_file(path: Path) -> None:
         raise LabError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample of it.")
 
 
-def read_text(path: Path) -> str:
+def decoded(raw: bytes, errors: str = "strict") -> str:
     import chardet
 
-    require_file(path)
-    raw = path.read_bytes()
     era = chardet.EncodingEra.MODERN_WEB
     encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1, prefer_superset=True)["encoding"]
+    return raw.decode(encoding or "utf-8", errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    require_file(path)
     try:
-        return raw.decode(encoding or "utf-8").replace("\r\n", "\n").replace("\r", "\n")
+        return decoded(path.read_bytes(), errors)
     except UnicodeDecodeError as error:
         raise LabError(f"{path} is not text (byte {error.start}). Save it as UTF-8.") from None
 
@@ -49,6 +52,7 @@ def write_whole(path: Path, content: bytes) -> None:
         staging.write_bytes(content)
         _flush(staging)
         staging.replace(path)
+        _flush(path.parent)
     finally:
         staging.unlink(missing_ok=True)
 
@@ -65,6 +69,20 @@ def staged_folder(final: Path) -> Iterator[Path]:
         staging.rename(final)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def made_once(final: Path) -> Iterator[Path | None]:
+    """As `staged_folder`, for what several may want at once. Yield None if it is there."""
+    final.parent.mkdir(parents=True, exist_ok=True)
+    with locked(final.with_name(f".{final.name}-lock")):
+        if final.exists():
+            yield None
+            return
+        for leftover in final.parent.glob(f".{final.name}.*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        with staged_folder(final) as staging:
+            yield staging
 
 
 def _flush(path: Path) -> None:
@@ -84,6 +102,18 @@ def try_lock(path: Path) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def is_held(path: Path) -> bool:
+    """Say whether a lock is taken. Two who only look do not see each other."""
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
 
 
 @contextmanager

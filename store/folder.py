@@ -51,10 +51,18 @@ class LabFolder:
         return self.state / "logs" / f"{job}.{attempt}.log"
 
 
-def machine_folder() -> Path:
-    """Return the folder that all labs on this machine share."""
+def machine_folder(part: str = "") -> Path:
+    """Return the folder that all labs on this machine share, or one within it."""
     # Named after the host, since several boxes may mount one home.
     default = Path.home() / ".local/state/gatelab" / socket.gethostname()
     folder = Path(os.environ.get("GATELAB_HOME") or default)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / part).mkdir(mode=0o700, exist_ok=True)
+    return folder / part
+
+
+def cache_folder(part: str) -> Path:
+    """Return a folder for what can be fetched or worked out again."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gatelab" / part
+    folder.mkdir(parents=True, exist_ok=True)
     return folder

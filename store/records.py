@@ -35,6 +35,8 @@ class Reply:
     tokens_in: int = 0
     tokens_out: int = 0
     seconds: float | None = None
+    refused_settings: tuple[str, ...] = ()
+    """Decoding settings that the endpoint would not take, so that it used its own."""
 
     @classmethod
     def likeliest(cls, probabilities: dict[str, float], *, tokens_in: int = 0, input_cut: bool = False) -> "Reply":

@@ -2,27 +2,24 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gatelab.backends.protocol import Request
-from gatelab.backends.replies import as_choice, written_reply
+from gatelab.backends.protocol import Decoding, Frame, Request
+from gatelab.backends.replies import EMPTY, SPENT_ON_REASONING, as_choice, written_reply
 from gatelab.store.records import Reply
 
 _TOP_LOGPROBS = 20  # the cap of vLLM and OpenAI
 
 
-def request_body(model: str, request: Request) -> dict[str, Any]:
-    decoding = request.frame.decoding
-    body = {
-        "model": model,
-        "messages": request.messages(),
-        "temperature": decoding.temperature,
-        "max_tokens": decoding.max_tokens,
-    }
-    if decoding.temperature > 0:
-        body |= {"top_p": decoding.top_p, "seed": decoding.seed}
+def decoding_fields(decoding: Decoding) -> dict[str, Any]:
+    sampling = {"top_p": decoding.top_p, "seed": decoding.seed} if decoding.temperature > 0 else {}
+    return {"temperature": decoding.temperature, "max_tokens": decoding.max_tokens, **sampling}
+
+
+def request_body(request: Request) -> dict[str, Any]:
+    body = {"messages": request.messages(), **decoding_fields(request.frame.decoding)}
     if request.frame.options:
         # The one form of constraint that vLLM, llama-server and the hosted APIs all obey.
         schema = {
@@ -36,8 +33,15 @@ def request_body(model: str, request: Request) -> dict[str, Any]:
     return body
 
 
-def read_completion(payload: bytes, names: Sequence[str]) -> Reply | None:
+def tokens_used(usage: Mapping[str, Any]) -> tuple[int, int]:
+    tokens_in, tokens_out = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    # Some APIs bill reasoning that shows only in the total.
+    return tokens_in, max(tokens_out, int(usage.get("total_tokens") or 0) - tokens_in)
+
+
+def read_completion(payload: bytes, frame: Frame) -> Reply | None:
     """Return the reply in a response, or None if it is not a chat completion."""
+    names = frame.names
     try:
         document = json.loads(payload)
         choice = document["choices"][0]
@@ -52,10 +56,9 @@ def read_completion(payload: bytes, names: Sequence[str]) -> Reply | None:
             return None
         if finish == "content_filter":
             reply = replace(reply, cause="stopped by the endpoint's content filter")
-        usage = document.get("usage") or {}
-        tokens_in, tokens_out = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
-        # Some APIs bill reasoning that shows only in the total.
-        tokens_out = max(tokens_out, int(usage.get("total_tokens") or 0) - tokens_in)
+        tokens_in, tokens_out = tokens_used(document.get("usage") or {})
+        if reply.cause == EMPTY and tokens_out >= frame.decoding.max_tokens:  # some then say "stop"
+            reply = replace(reply, cause=SPENT_ON_REASONING)
         probabilities = None
         if names and not (reply := as_choice(reply, names)).cause:
             probabilities = _probabilities((choice.get("logprobs") or {}).get("content") or [], reply.text or "", names)
@@ -79,6 +82,8 @@ def _probabilities(tokens: list[dict[str, Any]], answer: str, names: Sequence[st
     if start < 0:
         return None
     shares, mass, left = dict.fromkeys(names, 0.0), 1.0, list(names)
+    # What closes the answer tells it from a longer option: a quote in JSON, and otherwise the end token.
+    closing = tokens[-1]["token"] if len(spelt) - len(tokens[-1]["token"]) == start + len(answer) else '"'
     position = 0
     for token in tokens:
         begin, position = position, position + len(token["token"])
@@ -91,7 +96,10 @@ def _probabilities(tokens: list[dict[str, Any]], answer: str, names: Sequence[st
         weights = {
             text: math.exp(logprob) for text, logprob in (alternatives | {token["token"]: token["logprob"]}).items()
         }
-        leads_to = {text: _continuing(left, done + text.lower().removeprefix(lead)) for text in weights}
+        leads_to = {
+            text: _continuing(left, done + ('"' if text == closing else text.lower().removeprefix(lead)))
+            for text in weights
+        }
         total = sum(weight for text, weight in weights.items() if leads_to[text])
         if not total or answer not in leads_to[token["token"]]:
             return None

@@ -1,44 +1,57 @@
 """Any OpenAI-compatible endpoint, asked concurrently, with time-outs and retries."""
 
 import asyncio
-import json
-import os
 import random
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 from zlib import crc32
 
 import aiohttp
 
+from gatelab.backends.http import ollama
 from gatelab.backends.http.completions import read_completion, request_body
-from gatelab.backends.http.failures import REFUSED, Failures, Outcome
-from gatelab.backends.protocol import Backend, Request, Sink
-from gatelab.store.errors import LabError, WorkError
-from gatelab.store.lab.schema import EndpointModel
+from gatelab.backends.http.connection import LONGEST_DELAY, Connection, Unanswered, Unreachable
+from gatelab.backends.http.failures import Failures, Outcome
+from gatelab.backends.http.keys import Key
+from gatelab.backends.http.streams import timed_stream
+from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, Timing
+from gatelab.backends.replies import TOO_LONG
+from gatelab.backends.thinking import of_both, second_try
+from gatelab.store.errors import WorkError
+from gatelab.store.lab.models import EndpointModel
 from gatelab.store.records import Reply
 
 _FIRST_DELAY = 0.25
-_LONGEST_DELAY = 120.0
-_WORTH_RETRYING = (408, 409, 425, 429)
-_TOO_LONG = ("context length", "context size", "context_length", "too long", "too many tokens")
-# Fields that some endpoints refuse. Without them an answer is still checked against the options.
-_OPTIONAL_FIELDS = {
-    "logprobs": ("logprobs", "top_logprobs"),
-    "response_format": ("response_format",),
-    "json_schema": ("response_format",),
-    "seed": ("seed",),
-}
+
+
+@dataclass
+class _Bill:
+    tokens: tuple[int, int]
+    """In and out. Until the response says otherwise, the most that the request can be billed for."""
 
 
 class OpenAIBackend(Backend):
     def __init__(self, name: str, spec: EndpointModel) -> None:
-        self._place = f"[models.{name}]"
+        place = f"[models.{name}]"
+        key = Key(place, spec.key_env, spec.key_command)
+        self.connection = Connection(place, spec.url, spec.name, key, spec.timeout)
+        self.streams = spec.concurrency
+        self.extra_body = spec.extra_body
         self._spec = spec
-        self._key = os.environ.get(spec.key_env or "", "").strip()
-        self._renamed: dict[str, str | None] = {}
-        self._paused_until = 0.0
+        self._ollama = ollama.Ollama(self.connection)
+
+    def body(self, request: Request) -> dict[str, Any]:
+        return request_body(request)
+
+    def bench_fields(self) -> dict[str, Any]:
+        """Hosted APIs refuse those that force a length or switch a cache off."""
+        return {}
+
+    def pids(self) -> list[int]:
+        return []
 
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
         asyncio.run(self._ask_all(requests, sink))
@@ -49,15 +62,11 @@ class OpenAIBackend(Backend):
     async def _ask_all(self, requests: Sequence[Request], sink: Sink) -> None:
         # Shuffled, so that a live scorecard is a fair sample, but with a row's orders together for the prompt cache.
         queue = iter(sorted(enumerate(requests), key=lambda item: _row_of(item[1])))
-        failures = Failures(f"{self._place} {self._spec.url}", sink)
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=self._spec.timeout),
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
-        ) as session:
+        failures = Failures(f"{self.connection.place} {self._spec.url}", sink)
+        async with self.connection.session() as session:
             try:
                 async with asyncio.TaskGroup() as lanes:
-                    for _ in range(self._spec.concurrency):
+                    for _ in range(min(self.streams, len(requests))):
                         lanes.create_task(self._lane(session, queue, failures))
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
@@ -67,99 +76,96 @@ class OpenAIBackend(Backend):
         self, session: aiohttp.ClientSession, queue: Iterator[tuple[int, Request]], failures: Failures
     ) -> None:
         for index, request in queue:
-            for attempt in range(self._spec.retries + 1):
-                delay = min(_FIRST_DELAY * (2**attempt - 1), _LONGEST_DELAY) * random.uniform(0.75, 1.25)
-                if (delay := max(delay, self._paused_until - time.monotonic())) > 0:
-                    await asyncio.sleep(delay)
-                must_connect = attempt == self._spec.retries and not failures.any_answered
-                outcome = await self._ask_once(session, request, must_connect)
-                if not outcome.reply.transient:
-                    break
+            outcome = await self._ask_patiently(session, request, failures.any_answered)
+            if again := second_try(request, outcome.reply, self.context or self._ollama.context):
+                second = await self._ask_patiently(session, again, True)
+                outcome = Outcome(of_both(outcome.reply, second.reply), second.said)
             failures.take(index, _row_of(request), outcome)
 
-    async def _ask_once(self, session: aiohttp.ClientSession, request: Request, must_connect: bool) -> Outcome:
-        body = {
-            renamed: value
-            for field, value in request_body(self._spec.name, request).items()
-            if (renamed := self._renamed.get(field, field))
-        }
-        started = time.perf_counter()
+    async def _wait_for_turn(self, attempt: int) -> None:
+        delay = min(_FIRST_DELAY * (2**attempt - 1), LONGEST_DELAY) * random.uniform(0.75, 1.25)
+        if (delay := max(delay, self.connection.quiet_until - time.monotonic())) > 0:
+            await asyncio.sleep(delay)
+
+    async def _ask_patiently(self, session: aiohttp.ClientSession, request: Request, was_up: bool) -> Outcome:
+        for attempt in range(self._spec.retries + 1):
+            await self._wait_for_turn(attempt)
+            try:
+                return Outcome(await self.ask_once(session, request))
+            except Unanswered as error:
+                failed = error
+            if not failed.transient:
+                break
+            self.require_alive()
+        if isinstance(failed, Unreachable) and not was_up:
+            raise self._unreachable(failed)
+        return Outcome(Reply(cause=failed.cause, transient=failed.transient), failed.said)
+
+    def _unreachable(self, error: Unreachable) -> WorkError:
+        place = self.connection.place
+        return WorkError(f"{place} cannot connect to {self._spec.url} ({error}). Start the server, or mend `url`.")
+
+    async def ask_once(self, session: aiohttp.ClientSession, request: Request) -> Reply:
+        body = self.body(request)
+        async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
+            payload, seconds = await accepted[0].read(), time.perf_counter() - accepted[1]
+            if not (reply := read_completion(payload, request.frame)):
+                said = self.connection.key.hidden_in(" ".join(payload[:2000].decode(errors="replace").split()), "")
+                raise Unanswered("the response is not a chat completion", f"HTTP 200: {said[:300]}")
+            if reply.tokens_in:
+                bill.tokens = reply.tokens_in, reply.tokens_out
+            if ollama.FINGERPRINT in payload and await self._ollama.lost_part_of(session, request, reply):
+                reply = Reply(cause=TOO_LONG, tokens_in=reply.tokens_in, tokens_out=reply.tokens_out)
+        return replace(reply, seconds=seconds, refused_settings=self.connection.refused_settings(body))
+
+    @asynccontextmanager
+    async def _billed(self, request: Request) -> AsyncIterator[_Bill]:
+        """Set aside the most that a request can cost before it goes, so that a limit is never passed."""
+        if not (self.allowance and (price := self._spec.price)):
+            yield _Bill((0, 0))
+            return
+        bill = _Bill((request.most_tokens, request.frame.decoding.max_tokens))
+        most = price.of(*bill.tokens)
+        while not self.allowance.reserve(most):
+            await asyncio.sleep(0.05)
         try:
-            # No redirects: a prompt goes only to the address that the lab names.
-            url = f"{self._spec.url}/chat/completions"
-            async with session.post(url, json=body, allow_redirects=False) as response:
-                payload = await response.read()
-        except TimeoutError:
-            return _lost(f"no reply within {self._spec.timeout:g} s")
-        except aiohttp.ClientError as error:
-            if must_connect and isinstance(error, aiohttp.ClientConnectorError):
-                raise WorkError(
-                    f"{self._place} cannot connect to {self._spec.url} ({error.os_error}). "
-                    "Start the server, or mend `url`."
-                ) from None
-            return _lost(f"connection lost ({type(error).__name__})")
-        if response.status == 200 and (reply := read_completion(payload, request.frame.names)):
-            return Outcome(replace(reply, seconds=time.perf_counter() - started))
-        message = self._message(payload)
-        said = f"HTTP {response.status}: {message[:300]}"
-        if response.status == 200:
-            return _lost("the response is not a chat completion", said)
-        if response.status in _WORTH_RETRYING or response.status >= 500:
-            if response.status == 429 or "Retry-After" in response.headers:
-                self._pause(response.headers.get("Retry-After", ""))
-            return _lost(f"HTTP {response.status}", said)
-        if response.status in (400, 422) and self._adapt(message, body):
-            return await self._ask_once(session, request, must_connect)
-        return Outcome(Reply(cause=self._cause_of_refusal(response.status, message, said)), said)
+            yield bill
+        except (Unanswered, WorkError) as error:
+            if isinstance(error, WorkError) or error.said:  # turned away, not lost
+                bill.tokens = 0, 0
+            raise
+        finally:
+            self.allowance.settle(most, price.of(*bill.tokens))
 
-    def _pause(self, retry_after: str) -> None:
-        """Hold back every lane, since a rate limit is on the account and not on the request."""
-        seconds = float(retry_after) if retry_after.replace(".", "", 1).isdecimal() else 1.0
-        self._paused_until = max(self._paused_until, time.monotonic() + min(seconds, _LONGEST_DELAY))
+    def time(self, prompts: Sequence[str], tokens: int) -> list[Timing]:
+        frame = Frame(decoding=Decoding(max_tokens=tokens))
+        return asyncio.run(self._time_all([Request(frame, prompt) for prompt in prompts]))
 
-    def _adapt(self, message: str, body: dict[str, Any]) -> bool:
-        """Drop or rename a field that the endpoint names in its refusal."""
-        changes: dict[str, str | None] = {
-            field: None for word, fields in _OPTIONAL_FIELDS.items() if word in message for field in fields
-        }
-        if "max_completion_tokens" in message and "nsupported" in message:
-            changes["max_tokens"] = "max_completion_tokens"
-        changes = {field: renamed for field, renamed in changes.items() if field in body}
-        for field in changes.keys() - self._renamed.keys():
-            print(f"The endpoint refuses `{field}`; asking without it.", flush=True)
-        self._renamed |= changes
-        return bool(changes)
+    async def _time_all(self, requests: list[Request]) -> list[Timing]:
+        """A round in which any stream fails is timed again, whole."""
+        async with self.connection.session(streaming=True) as session:
+            for attempt in range(self._spec.retries + 1):
+                await self._wait_for_turn(attempt)
+                ends = await asyncio.gather(*(self._time(session, r) for r in requests), return_exceptions=True)
+                if not (failed := next((end for end in ends if isinstance(end, BaseException)), None)):
+                    return [end for end in ends if isinstance(end, Timing)]
+                if not isinstance(failed, Unanswered):
+                    raise failed
+                self.require_alive()
+                if not failed.transient:
+                    break
+        if isinstance(failed, Unreachable):
+            raise self._unreachable(failed)
+        raise WorkError(f"{self.connection.place} cannot be timed: {failed}.")
 
-    def _cause_of_refusal(self, status: int, message: str, said: str) -> str:
-        """Raise where no other request could fare better."""
-        if status in (401, 403):
-            remedy = f"Check the key in {self._spec.key_env}." if self._spec.key_env else "Set `key_env`."
-            raise WorkError(f"{self._place} was refused ({said}). {remedy}")
-        if status == 404:
-            raise LabError(
-                f"{self._place} {self._spec.url} has no model {self._spec.name!r} ({said}). "
-                "Check `name`, and that `url` ends as the server wants, usually in /v1."
-            )
-        if status not in (400, 413, 422):
-            raise WorkError(f"{self._place} {self._spec.url} refused the request ({said}). Check `url`.")
-        if status == 413 or (any(phrase in message for phrase in _TOO_LONG) and "max_tokens" not in message):
-            return "the prompt is too long for the model"
-        return REFUSED
-
-    def _message(self, payload: bytes) -> str:
-        text = payload.decode(errors="replace")
-        try:
-            text = str(json.loads(text)["error"]["message"])
-        except (ValueError, LookupError, TypeError):
-            text = " ".join(text.split())
-        # Some servers quote the key that they refuse.
-        return text.replace(self._key, "[key]") if self._key else text
+    async def _time(self, session: aiohttp.ClientSession, request: Request) -> Timing:
+        body = self.body(request) | {"stream": True, "stream_options": {"include_usage": True}} | self.bench_fields()
+        async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
+            timing = await timed_stream(*accepted)
+            bill.tokens = timing.prompt_tokens, timing.tokens + timing.hidden_tokens
+        return timing
 
 
 def _row_of(request: Request) -> int:
     """A prompt starts with its row's text, whatever the order of the options."""
     return crc32(request.text.partition("\n")[0].encode())
-
-
-def _lost(cause: str, said: str = "") -> Outcome:
-    return Outcome(Reply(cause=cause, transient=True), said)

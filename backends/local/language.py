@@ -1,18 +1,21 @@
 """The `transformers` backend: a causal or encoder-decoder language model in this process."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
+import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from gatelab.backends.local import scoring
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load, padded
 from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.machine.weights import Weights
-from gatelab.backends.protocol import Backend, Decoding, Request, Sink, TimedSink
-from gatelab.backends.replies import written_reply
+from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, TimedSink, Timing
+from gatelab.backends.replies import TOO_LONG
+from gatelab.backends.thinking import with_second_tries
 from gatelab.store.errors import LabError
 from gatelab.store.records import Reply
 
@@ -21,11 +24,12 @@ _BATCH_ROWS = 64 if ON_GPU else 16
 _BATCH_TOKENS = 32_768
 # For models that state no limit, such as T5, whose memory grows with the square of the prompt.
 _DEFAULT_CONTEXT = 4096
-_TOO_LONG = Reply(cause="the prompt is too long for the model")
 
 
 class TransformersBackend(Backend):
-    def __init__(self, weights: Weights, dtype: str) -> None:
+    context: int
+
+    def __init__(self, weights: Weights, dtype: str, thinking: bool | None = None) -> None:
         config = load(AutoConfig, weights)
         self._encoder_decoder = bool(config.is_encoder_decoder)
         loader = AutoModelForSeq2SeqLM if self._encoder_decoder else AutoModelForCausalLM
@@ -38,8 +42,9 @@ class TransformersBackend(Backend):
                 "Name a chat or text-generation model."
             )
         self.tokenizer = load(AutoTokenizer, weights)
-        self.prompter = Prompter(self.tokenizer, self._encoder_decoder)
-        self._context = getattr(config.get_text_config(), "max_position_embeddings", None) or _DEFAULT_CONTEXT
+        self.prompter = Prompter(self.tokenizer, self._encoder_decoder, thinking)
+        self.streams, self.runtime = _BATCH_ROWS, f"transformers {transformers.__version__} in {dtype}"
+        self.context = getattr(config.get_text_config(), "max_position_embeddings", None) or _DEFAULT_CONTEXT
         # Only the checkpoint's special tokens carry over. Its sampling habits would differ between candidates.
         shipped = self.model.generation_config
         ends = shipped.eos_token_id if isinstance(shipped.eos_token_id, list) else [shipped.eos_token_id]
@@ -67,10 +72,8 @@ class TransformersBackend(Backend):
             prompts = []
             for index, rendered, whole in chunk:
                 tokens, paths = self.prompter.with_options(rendered, whole, requests[index].frame.names)
-                if len(tokens) + paths.depth > self._context:
-                    sink(index, _TOO_LONG)
-                elif not paths.distinct:
-                    sink(index, Reply(cause="two options are the same to the model's tokenizer"))
+                if refusal := paths.refusal(len(tokens), self.context):
+                    sink(index, refusal)
                 else:
                     prompts.append(scoring.Prompt(index, tokens, paths))
             for scored in self._score(prompts):
@@ -85,27 +88,30 @@ class TransformersBackend(Backend):
             yield from scoring.score_as_tree(self.model, fitting)
         yield from scoring.score_plainly(self.model, [p for p in prompts if len(p.tokens) + p.paths.depth > limit])
 
-    @torch.inference_mode()
     def generate(self, requests: Sequence[Request], sink: Sink) -> None:
+        with_second_tries(self._generate, requests, sink, self.context)
+
+    @torch.inference_mode()
+    def _generate(self, requests: Sequence[Request], sink: Sink) -> None:
         timed = TimedSink(sink)
         for chunk in self._tokenised(requests):
-            groups: dict[Decoding, list[tuple[int, list[int]]]] = {}
-            for index, _, tokens in chunk:
+            groups: dict[Decoding, list[tuple[int, str, list[int]]]] = {}
+            for index, rendered, tokens in chunk:
                 decoding = requests[index].frame.decoding
-                room = self._context - len(tokens)
+                room = self.context - len(tokens)
                 if room <= 0:
-                    sink(index, _TOO_LONG)
+                    sink(index, Reply(cause=TOO_LONG))
                 else:
                     limit = decoding.max_tokens if self._encoder_decoder else min(decoding.max_tokens, room)
-                    groups.setdefault(replace(decoding, max_tokens=limit), []).append((index, tokens))
+                    groups.setdefault(replace(decoding, max_tokens=limit), []).append((index, rendered, tokens))
             for decoding, group in groups.items():
-                lengths = [len(tokens) + decoding.max_tokens for _, tokens in group]
+                lengths = [len(tokens) + decoding.max_tokens for _, _, tokens in group]
                 for batch in batches_by_length(lengths, _BATCH_TOKENS, _BATCH_ROWS):
-                    replies = self._generate_batch([group[member][1] for member in batch], decoding)
+                    replies = self._generate_batch([group[member][1:] for member in batch], decoding)
                     timed([(group[member][0], reply) for member, reply in zip(batch, replies, strict=True)])
 
-    def _generate_batch(self, prompts: list[list[int]], decoding: Decoding) -> list[Reply]:
-        inputs = padded(prompts, self._pad, "right" if self._encoder_decoder else "left")
+    def _generate_batch(self, prompts: list[tuple[str, list[int]]], decoding: Decoding) -> list[Reply]:
+        inputs = self._padded([tokens for _, tokens in prompts])
         sampling: dict[str, Any] = {"do_sample": False}
         if decoding.temperature > 0:
             torch.manual_seed(decoding.seed)
@@ -113,8 +119,25 @@ class TransformersBackend(Backend):
         output = self.model.generate(**inputs, max_new_tokens=decoding.max_tokens, **sampling)
         replies = []
         written = output[:, 1 if self._encoder_decoder else inputs["input_ids"].shape[1] :].tolist()
-        for prompt, tokens in zip(prompts, written, strict=True):
+        for (rendered, prompt), tokens in zip(prompts, written, strict=True):
             end = next((position for position, token in enumerate(tokens) if token in self._ends), None)
-            reply = written_reply(self.tokenizer.decode(tokens[:end], skip_special_tokens=True), cut_off=end is None)
+            reply = self.prompter.reply(rendered, self.tokenizer.decode(tokens[:end]), cut_off=end is None)
             replies.append(replace(reply, tokens_in=len(prompt), tokens_out=len(tokens[:end])))
         return replies
+
+    def _padded(self, prompts: list[list[int]]) -> dict[str, torch.Tensor]:
+        return padded(prompts, self._pad, "right" if self._encoder_decoder else "left")
+
+    @torch.inference_mode()
+    def time(self, prompts: Sequence[str], tokens: int) -> list[Timing]:
+        started, moments = time.perf_counter(), list[float]()
+
+        def clock(written: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+            written[0, -1].item()  # waits for a GPU
+            moments.append(time.perf_counter() - started)
+            return torch.zeros(len(written), dtype=torch.bool, device=written.device)
+
+        tokenised = self.prompter.tokenize([self.prompter.render(Request(Frame(), prompt)) for prompt in prompts])
+        lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+        self.model.generate(**self._padded(tokenised), **lengths, do_sample=False, stopping_criteria=[clock])
+        return [Timing(moments[0], moments[-1], len(moments), len(prompt)) for prompt in tokenised]

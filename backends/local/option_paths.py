@@ -3,6 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from gatelab.backends.replies import TOO_LONG
+from gatelab.store.records import Reply
+
 Path = tuple[int, ...]
 
 
@@ -19,6 +22,12 @@ class OptionPaths:
         self.tokens = {token for tokens in self.forks.values() for token in tokens}
         self.depth = max(map(len, self.forks), default=0)
         self.distinct = len(set(self._spellings.values())) == len(self._spellings)
+
+    def refusal(self, prompt_tokens: int, context: int) -> Reply | None:
+        """Return the reply to a prompt that cannot be scored."""
+        if prompt_tokens + self.depth > context:
+            return Reply(cause=TOO_LONG)
+        return None if self.distinct else Reply(cause="two options are the same to the model's tokenizer")
 
     def probabilities(self, logits: Mapping[Path, Sequence[float]]) -> dict[str, float]:
         """Take the logits of each fork's tokens, in the order of `forks`."""

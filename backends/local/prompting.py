@@ -1,37 +1,38 @@
 """A request as the tokens that one model expects."""
 
-import re
 from itertools import takewhile
 from typing import Any
 
 from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.protocol import Request
+from gatelab.backends.replies import OPENS, ControlTokens, with_think_marks, written_reply
+from gatelab.store.records import Reply
 
 _TAIL = 64
 
 
 class Prompter:
-    def __init__(self, tokenizer: Any, encoder_decoder: bool) -> None:
+    def __init__(self, tokenizer: Any, encoder_decoder: bool, thinking: bool | None = None) -> None:
+        self._thinking = thinking
         self._tokenizer = tokenizer
         self._encoder_decoder = encoder_decoder
         self._chat = bool(tokenizer.chat_template) and not encoder_decoder
-        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self._controls = ControlTokens(t.content for t in tokenizer.added_tokens_decoder.values() if t.special)
         self._paths: dict[tuple[tuple[str, ...], str], tuple[int, OptionPaths]] = {}
 
     def render(self, request: Request) -> str:
-        messages = [message | {"content": self._defused(message["content"])} for message in request.messages()]
+        messages = self._controls.defused(request.messages())
         if self._chat:
-            # A choice is read off the first tokens, so the model must not start by thinking.
-            switches = {"enable_thinking": False} if request.frame.options else {}
+            switches = request.template_switches(self._thinking)
             template = self._tokenizer.apply_chat_template
             return str(template(messages, tokenize=False, add_generation_prompt=True, **switches))
         endings = {"system": "\n\n", "user": "\nAnswer: ", "assistant": "\n\n"}
         return "".join(message["content"] + endings[message["role"]] for message in messages).rstrip(" ")
 
-    def _defused(self, text: str) -> str:
-        """Keep a row that spells a control token from being read as one."""
-        return self._special.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+    def reply(self, rendered: str, written: str, cut_off: bool) -> Reply:
+        """Read a generation that still has its control tokens, since some of them mark its reasoning."""
+        marked = with_think_marks(OPENS + written if rendered.rstrip().endswith(OPENS) else written)
+        return written_reply(self._controls.stripped(marked), cut_off=cut_off)
 
     def tokenize(self, rendered: list[str]) -> list[list[int]]:
         # A chat template writes its own start token.

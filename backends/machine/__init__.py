@@ -1,1 +1,1 @@
-"""This machine's cards and weights."""
+"""This machine: its cards, weights, processes and containers."""

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from gatelab.store.folder import machine_folder
+
 CPU = "cpu"
 _CPU_BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
@@ -17,13 +19,27 @@ class Card:
     """A GPU's UUID, which CUDA_VISIBLE_DEVICES accepts; or "cpu"."""
     name: str
     bf16: bool
+    index: int | None = None
+    """In the order of the PCI bus. None for the CPU and for a part of a GPU."""
 
 
-@cache
-def usable_cards() -> list[Card]:
-    """Return the GPUs that this environment may use, or else the CPU."""
-    gpus = _gpus() if _torch_has_cuda() else []
-    return visible(gpus, os.environ.get("CUDA_VISIBLE_DEVICES")) or [_cpu()]
+def usable_cards(own_torch: bool = True) -> list[Card]:
+    """Return the GPUs that this environment may use, or else the CPU. A server does not need our torch to see one."""
+    found = gpus() if not own_torch or torch_has_cuda() else []
+    return visible(found, os.environ.get("CUDA_VISIBLE_DEVICES")) or [cpu()]
+
+
+def own_card() -> Card:
+    """Return the card that this job was given."""
+    return usable_cards(own_torch=False)[0]
+
+
+def visible_setting(card: str) -> dict[str, str]:
+    return {"CUDA_VISIBLE_DEVICES": "" if card == CPU else card}
+
+
+def card_lock(card: str) -> Path:
+    return machine_folder() / f"card-{card}.lock"
 
 
 def best_dtype() -> str:
@@ -31,27 +47,28 @@ def best_dtype() -> str:
     return "bfloat16" if all(card.bf16 for card in usable_cards()) else "float32"
 
 
-def visible(gpus: list[Card], setting: str | None) -> list[Card]:
+def visible(found: list[Card], setting: str | None) -> list[Card]:
     if setting is None:
-        return gpus
+        return found
     chosen = []
     for entry in map(str.strip, setting.split(",")):
-        if entry.startswith("MIG-") and gpus:
-            matches = [Card(entry, f"part of {gpus[0].name}", bf16=True)]
+        if entry.startswith("MIG-") and found:
+            matches = [Card(entry, f"part of {found[0].name}", bf16=True)]
         else:
-            matches = [gpu for index, gpu in enumerate(gpus) if entry in (str(index), gpu.id[: max(len(entry), 5)])]
+            matches = [gpu for index, gpu in enumerate(found) if entry in (str(index), gpu.id[: max(len(entry), 5)])]
         if not matches:  # CUDA also stops at the first entry that it does not know
             break
         chosen.append(matches[0])
     return chosen
 
 
-def _torch_has_cuda() -> bool:
+def torch_has_cuda() -> bool:
     spec = find_spec("torch")
     return bool(spec and spec.origin and (Path(spec.origin).parent / "lib/libtorch_cuda.so").exists())
 
 
-def _gpus() -> list[Card]:
+@cache
+def gpus() -> list[Card]:
     import pynvml
 
     with suppress(pynvml.NVMLError):
@@ -61,13 +78,15 @@ def _gpus() -> list[Card]:
                 pynvml.nvmlDeviceGetUUID(handle),
                 pynvml.nvmlDeviceGetName(handle),
                 bf16=pynvml.nvmlDeviceGetCudaComputeCapability(handle)[0] >= 8,
+                index=index,
             )
-            for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+            for index, handle in enumerate(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
         ]
     return []
 
 
-def _cpu() -> Card:
+@cache
+def cpu() -> Card:
     facts = {}
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines():

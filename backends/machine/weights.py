@@ -1,68 +1,183 @@
 """Names weights by what they are: a hub commit or a hash of the files, never a path or a name alone."""
 
 import hashlib
+import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gatelab.store.content import digest
-from gatelab.store.errors import LabError, WorkError
+from gatelab.store.errors import LabError, WorkError, listing
 from gatelab.store.files import users_path
 
-_ENCODER = re.compile(rb'"architectures":\s*\[\s*"(\w*(?:BertModel|RobertaModel|ForMaskedLM|Classification))"')
+ADAPTER_CONFIG = "adapter_config.json"
+CONFIG = "config.json"
+_ENCODER = re.compile(r"\w*(BertModel|RobertaModel|ForMaskedLM|Classification)")
+_FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
+_BESIDE_THE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 Remember = Callable[[str, Callable[[], str]], str]
 
 
 @dataclass(frozen=True)
 class Weights:
     location: str
-    """A hub name or an absolute path."""
+    """A hub name, ORG/REPOSITORY/FILE.gguf, or an absolute path."""
     content: str
     on_hub: bool
+    recipe: str | None = None
+    """For weights that gatelab makes: what they are made of, whichever version of a tool makes them."""
 
     @property
     def revision(self) -> str | None:
-        return self.content if self.on_hub else None
+        return self.content.partition("/")[0] if self.on_hub else None
+
+    @property
+    def identity(self) -> str:
+        return self.recipe or self.content
+
+    @property
+    def is_gguf(self) -> bool:
+        return self.location.lower().endswith(".gguf")
 
     def require_unchanged(self, remember: Remember) -> None:
-        if not self.on_hub and folder_weights(Path(self.location), remember) != self:
+        if not self.on_hub and not self.recipe and local_weights(Path(self.location), remember) != self:
             raise WorkError(f"{self.location} changed after this job was queued. Run the command again.")
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """Read a JSON file of the checkpoint, without fetching the rest."""
+        path = _hub_file(self.location, file, self.revision) if self.on_hub else Path(self.location, file)
+        return read_settings(path)
+
+    def fetch(self) -> Path:
+        """Return the folder or the GGUF file, for a program that does not download its own."""
+        if not self.on_hub:
+            return Path(self.location)
+        from huggingface_hub import snapshot_download
+
+        with _asking_the_hub(self.location):
+            if self.is_gguf:
+                repository, file = _split_hub_file(self.location)
+                return next(iter([_hub_file(repository, part, self.revision) for part in _parts(file)]))
+            for kind in ("*.safetensors", "*.bin"):
+                wanted = {"allow_patterns": [kind, *_BESIDE_THE_WEIGHTS], "ignore_patterns": ["*/*"]}
+                folder = Path(snapshot_download(self.location, revision=self.revision, **wanted))  # type: ignore[call-overload]
+                if any(folder.glob(kind)):
+                    return folder
+        raise LabError(f"{self.location} has no weights to download. Check the connection, and the repository's files.")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise LabError(f"{path} is not a JSON object ({error}). Save or download it again.") from None
 
 
 def resolve_weights(root: Path, written: str, remember: Remember) -> Weights:
     path = users_path(root, written)
-    if (path / "config.json").is_file():
-        return folder_weights(path, remember)
+    if (path / CONFIG).is_file():
+        return local_weights(path, remember)
     if path.exists() or written.startswith((".", "/", "~")):
         raise LabError(f"{path} is not a folder with a config.json. Name a transformers checkpoint or a hub model.")
+    return _hub_weights(written, CONFIG)
+
+
+def resolve_language_weights(root: Path, written: str, remember: Remember) -> tuple[Weights, str | None]:
+    """Take a checkpoint, a GGUF file or a LoRA adapter. For an adapter, also return the base that it names."""
+    path = users_path(root, written)
+    if written.partition("@")[0].lower().endswith(".gguf") or path.suffix == ".gguf":
+        return _gguf_weights(path, written, remember), None
+    if (path / ADAPTER_CONFIG).is_file():
+        return _with_its_base(local_weights(path, remember))
+    if files := sorted(file.name for file in path.glob("*.gguf") if not (path / CONFIG).exists()):
+        raise LabError(f"{path} is a folder. Name a GGUF file in it: {listing(files)}.")
+    try:
+        weights = resolve_weights(root, written, remember)
+    except LabError as no_checkpoint:
+        if path.exists() or written.startswith((".", "/", "~")):
+            raise
+        try:
+            return _with_its_base(_hub_weights(written, ADAPTER_CONFIG))
+        except LabError:
+            raise no_checkpoint from None
+    # The commonest mix-up is refused before a job waits for a card. Loading catches the others.
+    if _ENCODER.fullmatch(kind := str((weights.settings(CONFIG).get("architectures") or [""])[0])):
+        raise LabError(f"{weights.location} is a text encoder ({kind}). Name a chat or text-generation model.")
+    return weights, None
+
+
+def _with_its_base(adapter: Weights) -> tuple[Weights, str]:
+    settings = adapter.settings(ADAPTER_CONFIG)
+    if settings.get("peft_type") != "LORA":
+        raise LabError(f"{adapter.location} is a {settings.get('peft_type')} adapter. Only LoRA adapters are served.")
+    base, revision = settings.get("base_model_name_or_path") or "", settings.get("revision")
+    return adapter, f"{base}@{revision}" if base and revision else base
+
+
+def _gguf_weights(path: Path, written: str, remember: Remember) -> Weights:
+    if path.is_file():
+        with path.open("rb") as opened:
+            if opened.read(4) != b"GGUF":
+                raise LabError(f"{path} is not a GGUF file. Download it again; git may have left only a pointer.")
+        return local_weights(path, remember)
     name, _, revision = written.partition("@")
-    return Weights(name, _hub_config(name, revision or None).parent.name, on_hub=True)
+    if name.count("/") < 2 or written.startswith((".", "/", "~")) or path.parent.is_dir():
+        raise LabError(f"{path}: no such file. A GGUF file on the hub is written ORG/REPOSITORY/FILE.gguf.")
+    repository, file = _split_hub_file(name)
+
+    def commit() -> str:
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+        with _asking_the_hub(name):
+            if isinstance(cached := try_to_load_from_cache(repository, file, revision=revision or None), str):
+                return Path(cached).parents[file.count("/")].name
+            return str(get_hf_file_metadata(hf_hub_url(repository, file, revision=revision or None)).commit_hash)
+
+    return Weights(name, f"{remember(digest('commit', written), commit)}/{file}", on_hub=True)
 
 
-def require_language_model(weights: Weights) -> None:
-    """Refuse the commonest mix-up before a job waits for a card. Loading catches the others."""
-    config = (
-        _hub_config(weights.location, weights.revision) if weights.on_hub else Path(weights.location, "config.json")
-    )
-    if found := _ENCODER.search(config.read_bytes()):
-        raise LabError(
-            f"{weights.location} is a text encoder ({found[1].decode()}). Name a chat or text-generation model."
-        )
+def _split_hub_file(name: str) -> tuple[str, str]:
+    owner, repository, file = name.split("/", 2)
+    return f"{owner}/{repository}", file
 
 
-def folder_weights(folder: Path, remember: Remember) -> Weights:
-    hashes = []
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
-        if path.is_file() and not any(part.startswith((".", "checkpoint-")) for part in relative.parts):
-            stat = path.stat()
-            # ctime catches a rewrite that restored the modification time.
-            unchanged = digest("file", stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-            hashes.append((relative.as_posix(), remember(unchanged, partial(_hash_file, path))))
-    return Weights(str(folder.resolve()), digest(hashes), on_hub=False)
+def _parts(file: str) -> list[str]:
+    """A large GGUF model comes in parts, and is named by the first."""
+    split = _FIRST_PART.fullmatch(file)
+    return [f"{split[1]}-{n + 1:05}-of-{split[2]}.gguf" for n in range(int(split[2]))] if split else [file]
+
+
+def files_of(path: Path) -> list[Path]:
+    """Return the files of a checkpoint's folder, or the parts of a GGUF file."""
+    if not path.is_dir():
+        return [path.with_name(part) for part in _parts(path.name)]
+    return [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.is_file() and not any(part.startswith((".", "checkpoint-")) for part in file.relative_to(path).parts)
+    ]
+
+
+def local_weights(path: Path, remember: Remember) -> Weights:
+    if not path.is_dir():
+        if lost := next((part for part in files_of(path) if not part.is_file()), None):
+            raise LabError(f"{lost} is missing. Restore it.")
+        # Not resolved: the hub's cache links a file to a blob with another name.
+        return Weights(str(path.absolute()), digest([file_hash(part, remember) for part in files_of(path)]), False)
+    hashes = [(file.relative_to(path).as_posix(), file_hash(file, remember)) for file in files_of(path)]
+    return Weights(str(path.resolve()), digest(hashes), on_hub=False)
+
+
+def file_hash(path: Path, remember: Remember) -> str:
+    stat = path.stat()
+    # ctime catches a rewrite that restored the modification time.
+    unchanged = digest("file", stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return remember(unchanged, partial(_hash_file, path))
 
 
 def _hash_file(path: Path) -> str:
@@ -70,21 +185,37 @@ def _hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hub_config(name: str, revision: str | None) -> Path:
+def _hub_weights(written: str, file: str) -> Weights:
+    name, _, revision = written.partition("@")
+    return Weights(name, _hub_file(name, file, revision or None).parent.name, on_hub=True)
+
+
+def _hub_file(name: str, file: str, revision: str | None) -> Path:
     """Take the cached commit if there is one, so that a lab works offline and does not drift with the hub."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
+    with suppress(ValueError):
+        if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
+            return Path(cached)
+    from huggingface_hub import hf_hub_download
+
+    with _asking_the_hub(name):
+        return Path(hf_hub_download(name, file, revision=revision))
+
+
+@contextmanager
+def _asking_the_hub(name: str) -> Iterator[None]:
+    from huggingface_hub import errors
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        config = try_to_load_from_cache(name, "config.json", revision=revision)
-        if not isinstance(config, str):
-            from huggingface_hub.utils.tqdm import disable_progress_bars
-
-            disable_progress_bars()
-            logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-            config = hf_hub_download(name, "config.json", revision=revision)
-    except (OSError, ValueError, errors.EntryNotFoundError) as error:
+        yield
+    except errors.GatedRepoError:
+        raise LabError(f"{name} is gated. Accept its licence on the hub, and set HF_TOKEN.") from None
+    except (OSError, ValueError, errors.EntryNotFoundError, errors.HTTPError) as error:  # type: ignore[attr-defined]
         raise LabError(
             f"{name!r} is neither a folder in the lab nor a model that the hub would serve ({type(error).__name__}). "
-            "Check the spelling and the connection; a private or gated model needs HF_TOKEN."
+            "Check the spelling, the connection and the free disk space; a private or gated model needs HF_TOKEN."
         ) from None
-    return Path(config)

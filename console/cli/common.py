@@ -21,7 +21,15 @@ _PLAIN_EVERY = 15.0
 def open_lab() -> "Workspace":
     from gatelab.jobs.api.workspace import Workspace
 
-    return Workspace(click.get_current_context().obj)
+    context = click.get_current_context()
+    workspace = Workspace(context.obj)
+    context.call_on_close(lambda: warn(workspace.problems))
+    return workspace
+
+
+def warn(problems: list[str]) -> None:
+    for problem in problems:
+        say(f"Warning: {problem}")
 
 
 def say(text: str) -> None:

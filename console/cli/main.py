@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from gatelab.console.cli import governing, queue, starting, using, work
+from gatelab.console.cli import governing, queue, serving, starting, using, work
 from gatelab.console.cli.common import open_lab, say
 from gatelab.store.errors import LabError, WorkError
 
@@ -31,7 +31,7 @@ def cli(context: click.Context, lab: Path) -> None:
         Console(workspace).run()
 
 
-for _module in (starting, work, using, governing, queue):
+for _module in (starting, work, using, serving, governing, queue):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             cli.add_command(_command)

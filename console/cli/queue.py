@@ -34,12 +34,16 @@ def jobs(as_json: bool) -> None:
 @click.argument("job_id", metavar="[ID]", type=int, required=False)
 @click.option("--attempt", type=int, help="An earlier attempt than the last.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")
-def logs(job_id: int | None, attempt: int | None, follow: bool) -> None:
+@click.option("--served", is_flag=True, help="The log of what was last served, in place of a job's.")
+def logs(job_id: int | None, attempt: int | None, follow: bool, served: bool) -> None:
     """Print a job's log; without an id, the latest job's."""
     from gatelab.console.tail import Tail
     from gatelab.jobs.api import queue
     from gatelab.store.db.jobs import ACTIVE
 
+    if served:
+        _print_served_log(follow)
+        return
     workspace = open_lab()
     job = queue.find_job(workspace, job_id)
     if not job.attempt and not follow:
@@ -54,6 +58,18 @@ def logs(job_id: int | None, attempt: int | None, follow: bool) -> None:
         time.sleep(0.3)
         queue.resume(workspace)
         job = queue.find_job(workspace, job.id)
+
+
+def _print_served_log(follow: bool) -> None:
+    from gatelab.console.tail import Tail
+    from gatelab.jobs.api import serving
+
+    tail, ended = Tail(), False
+    while not ended:
+        ended = not (follow and serving.served())
+        for line in tail.read(serving.served_log(), to_the_end=ended):
+            click.echo(printable(line))
+        time.sleep(0 if ended else 0.3)
 
 
 @click.command()

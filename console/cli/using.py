@@ -11,7 +11,7 @@ from gatelab.console.exports.document import counted, printable
 from gatelab.store.errors import LabError, WorkError
 
 
-def _question_options(command: Callable[..., None]) -> Callable[..., None]:
+def question_options(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--write", is_flag=True, help="Have it write an answer, not choose one.")(command)
     return click.option("--choice", metavar="NAME", help="The choice, where the lab does not tell.")(command)
 
@@ -36,7 +36,7 @@ def try_candidate(candidate: str, suite: str, limit: int | None, as_json: bool) 
 @click.argument("texts", nargs=-1)
 @click.option("--table", type=click.Path(path_type=Path), metavar="FILE", help="Answer every row, and print CSV.")
 @click.option("--input", "columns", multiple=True, metavar="COLUMN", help="The table's text.")
-@_question_options
+@question_options
 @json_option
 def ask(
     candidate: str,
@@ -85,7 +85,7 @@ def ask(
 @click.command()
 @click.argument("name")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@_question_options
+@question_options
 def export(name: str, folder: Path, choice: str | None, write: bool) -> None:
     """Take a candidate or a ledger out of the lab."""
     from gatelab.console.exports.tables import ledger_record, to_csv

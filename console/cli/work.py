@@ -12,13 +12,13 @@ from gatelab.console.exports.document import Document, counted
 if TYPE_CHECKING:
     from gatelab.jobs.api.reports import RunReport
 
-_SECTIONS = {"labels": "ledger", "train": "training", "gates": "gate"}
+_SECTIONS = {"labels": "ledger", "train": "training", "benches": "bench", "gates": "gate"}
 
 
 def _queueing(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--priority", type=click.IntRange(-1000, 1000), default=0, help="Higher goes first."),
-        click.option("--fresh", is_flag=True, help="Ask endpoints again, though their answers are stored."),
+        click.option("--fresh", is_flag=True, help="Ask endpoints and run benches again, though results are stored."),
         click.option("--detach", is_flag=True, help="Return once the jobs are queued."),
         json_option,
     ):
@@ -39,7 +39,7 @@ def run_and_report(
     submitted = running.submit(workspace, names, fresh, priority)
     job_ids = [job.id for job in running.jobs_of(workspace, submitted)]
     if not job_ids:
-        say("Nothing is stale, so no job is needed.")
+        say(f"Nothing is stale, so no job is needed.{' --fresh times it again.' * (section == 'benches')}")
     if detach:
         if job_ids:
             say(f"Queued {counted(len(job_ids), 'job')}. `gatelab wait` follows the queue.")
@@ -53,11 +53,16 @@ def run_and_report(
 
 
 def _document(found: "RunReport") -> Document:
+    from gatelab.console.exports.bench import bench_document
     from gatelab.console.exports.reports import ledger_document, training_document
     from gatelab.console.exports.scorecard import scorecard_document
 
     parts = [ledger_document(ledger, brief=bool(found.gates)) for ledger in found.labels.values()]
-    parts += [*map(training_document, found.train.values()), *map(scorecard_document, found.gates.values())]
+    # A scorecard shows its benches itself.
+    shown = {name: len(bench.models) for card in found.gates.values() for name, bench in card.benches.items()}
+    benches = [bench for name, bench in found.benches.items() if len(bench.models) > shown.get(name, 0)]
+    parts += [*map(training_document, found.train.values()), *map(bench_document, benches)]
+    parts += map(scorecard_document, found.gates.values())
     return [block for part in parts for block in part]
 
 
@@ -83,6 +88,14 @@ def label(name: str, **options: Any) -> None:
 def train(name: str, **options: Any) -> None:
     """Train a Decision, after whatever it needs."""
     run_and_report([name], section="train", **options)
+
+
+@click.command()
+@click.argument("name")
+@_queueing
+def bench(name: str, **options: Any) -> None:
+    """Time a bench's models. A result is kept until --fresh, or a change."""
+    run_and_report([name], section="benches", **options)
 
 
 @click.command()

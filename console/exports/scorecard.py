@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from gatelab.console.exports.bench import bench_document, spread_text
 from gatelab.console.exports.document import (
     Bullets,
     Document,
@@ -27,8 +28,11 @@ def scorecard_document(card: Scorecard, with_provenance: bool = False) -> Docume
     document += [Paragraph(verdict_in_words(card)), _standings(card)]
     if notes := [f"{name}: {reason}." for name, entry in card.candidates.items() for reason in _reasons(entry)]:
         document.append(Bullets(notes))
+    document += _side_by_side(card) if card.benches else []
     for suite in card.suites:
         document += _suite(card, suite)
+    for bench in card.benches.values():
+        document += bench_document(bench, level=2)
     document += [Heading("Criteria"), *_criteria(card), *_comparisons(card)]
     if card.limitations:
         document += [Heading("Limitations"), Bullets(card.limitations)]
@@ -97,6 +101,18 @@ def figure_text(metric: str, figure: Figure | None) -> str:
     return f"{percent(figure.value)} ({percent(figure.low)[:-1]} to {percent(figure.high)[:-1]})"
 
 
+def _side_by_side(card: Scorecard) -> Document:
+    """What each candidate gives, and what it takes."""
+    quality = [f"{name}.{_ALWAYS_SHOWN[suite.kind][0]}" for name, suite in card.suites.items()]
+    bench, rows = next(iter(card.benches.values())), []
+    for name, entry in card.candidates.items():
+        timed = bench.models.get(name)
+        cost = [spread_text(timed.decode_tok_s), number(timed.memory_gb)] if timed else ["-", "-"]
+        figures = [figure_text(metric, entry.metrics.get(metric)) for metric in quality]
+        rows.append([name, (timed and timed.format) or "-", *figures, *cost])
+    return [Heading("Quality, speed and memory"), Table(["Candidate", "Format", *quality, "tok/s", "Memory GB"], rows)]
+
+
 def _suite(card: Scorecard, suite: str) -> Document:
     facts = card.suites[suite]
     entries = card.candidates.values()
@@ -145,6 +161,8 @@ def _criteria(card: Scorecard) -> Document:
     def cell(finding: Finding | None) -> str:
         if not finding or finding.settled or finding.value is None:
             return finding.verdict if finding else "-"
+        if finding.metric.partition(".")[0] in card.benches:
+            return f"{finding.verdict}, not settled"
         needed = finding.groups_to_settle or finding.rows_to_settle
         size = (
             "many" if not needed or needed > _MOST_WORTH_COUNTING else f"{needed}{'g' * bool(finding.groups_to_settle)}"

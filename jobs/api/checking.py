@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gatelab.jobs.api.running import goals_for
+from gatelab.jobs.api.running import goals_for, require_price
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.plan.goals import pursue
 from gatelab.jobs.plan.schedule import plan_jobs
@@ -12,6 +12,7 @@ from gatelab.jobs.scoring.contest import Contest, contest
 from gatelab.jobs.scoring.locks import family, require_unchanged
 from gatelab.jobs.scoring.power import GainReach, Reach, gain_reach, reach
 from gatelab.jobs.scoring.suites import suite_rows
+from gatelab.store.errors import listing
 from gatelab.store.lockfile import LockFile, read_lock
 
 
@@ -51,9 +52,12 @@ class Check:
 
 def check(workspace: Workspace, names: Sequence[str]) -> Check:
     lab, lock = workspace.lab, read_lock(workspace.folder)
-    goals = goals_for(lab, names) if names or lab.labels or lab.train or lab.gates else []
+    goals = goals_for(lab, names) if names or lab.runnable() else []
     experiment = workspace.draft(workspace.freeze(names or lab.tables()))
     pursue(experiment, goals)
+    planned = plan_jobs(experiment.book)
+    for job in planned:
+        require_price(job, lab)
     stale = [
         StaleJob(
             job.work.kind,
@@ -62,7 +66,7 @@ def check(workspace: Workspace, names: Sequence[str]) -> Check:
             job.estimated_cost(),
             [f"{p.work.kind} {p.work.name}" for p in job.after],
         )
-        for job in plan_jobs(experiment.book)
+        for job in planned
     ]
     for suite in experiment.lab.suites:
         suite_rows(experiment, suite)
@@ -85,6 +89,8 @@ def _check_gate(held: Contest, lock: LockFile) -> GateCheck:
         for name, entrant in held.entrants.items()
         for finding in entrant.rows_seen()
     ]
+    if held.spec.benches and (untimed := [name for name, entrant in held.entrants.items() if not entrant.timed]):
+        warnings.append(f"A bench times language models, so it has no figures for {listing(untimed)}.")
     if not held.control:
         warnings.append("There is no control, so a pass will not show that anything simpler would do worse.")
     criteria = [reach(held, criterion) for criterion in held.criteria]

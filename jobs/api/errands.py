@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gatelab.jobs.api.running import Watcher, finish, submit, submit_snapshot
 from gatelab.jobs.api.workspace import Workspace
+from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.goals import errand_answers
 from gatelab.jobs.plan.snapshot import ERRAND, Errand, Snapshot
 from gatelab.jobs.scoring.card import Figure
@@ -99,7 +101,7 @@ def _open_rows(workspace: Workspace, source: str) -> list[Row]:
     return [row for row in rows if split is None or row.split == fold(split)]
 
 
-def _choice_for(lab: Lab, candidate: str, named: str | None) -> str | None:
+def choice_for(lab: Lab, candidate: str, named: str | None) -> str | None:
     """Return the choice that a candidate is used for, or None if it writes its answers."""
     if named:
         return require_name(named, "choice", lab.choices)
@@ -117,21 +119,33 @@ def _choice_for(lab: Lab, candidate: str, named: str | None) -> str | None:
     return choices.pop()
 
 
-def ask(
-    workspace: Workspace, name: str, rows: list[Row], choice: str | None, write: bool, watch: Watcher
-) -> list[Said]:
-    """Ask a candidate, or by a gate's name whatever is in service there."""
-    lab, kept = workspace.lab, None
+class InUse(NamedTuple):
+    lab: Lab
+    candidate: str
+    kept: Snapshot | None
+    content: str
+    """Both are those of a promoted candidate."""
+
+
+def in_use(workspace: Workspace, name: str) -> InUse:
+    """Find a candidate, or by a gate's name whatever is in service there."""
+    lab, kept, promoted = workspace.lab, None, None
     if name in lab.gates:
         gate_lock = read_lock(workspace.folder).gates.get(name)
-        promoted = gate_lock and gate_lock.in_service()
+        promoted = gate_lock.in_service() if gate_lock else None
         if promoted and not (kept := workspace.kept_in_service(promoted.content)):
             raise LabError(f"The copy of {promoted.candidate!r} that was promoted is gone. Ask a candidate by name.")
         if not (in_service := promoted.candidate if promoted else lab.gates[name].control):
             raise LabError(f"Nothing is in service at the gate {name!r}. Ask a candidate by name.")
         name, lab = in_service, kept.lab if kept else lab
-    _require_candidate(lab, name)
-    choice = None if write else _choice_for(lab, name, choice)
+    return InUse(lab, _require_candidate(lab, name), kept, promoted.content if promoted else "")
+
+
+def ask(
+    workspace: Workspace, name: str, rows: list[Row], choice: str | None, write: bool, watch: Watcher
+) -> list[Said]:
+    lab, name, kept, _ = in_use(workspace, name)
+    choice = None if write else choice_for(lab, name, choice)
     errand = Errand(candidate=name, choice=choice, rows=rows)
     snapshot = kept or workspace.freeze([name, *filter(None, [choice])])
     answers = errand_answers(
@@ -164,9 +178,16 @@ def export_candidate(
 ) -> None:
     lab = workspace.lab
     _require_candidate(lab, name)
-    choice = None if write else _choice_for(lab, name, choice)
-    # Asking about no rows still trains and calibrates whatever it rests on.
-    errand = Errand(candidate=name, choice=choice)
-    run = finish(workspace, _run_errand(workspace, workspace.freeze([name, *filter(None, [choice])]), errand), watch)
+    choice = None if write else choice_for(lab, name, choice)
+    experiment = made_whole(workspace, name, choice, watch)
     with staged_folder(folder) as staging:
-        Exporter(workspace.experiment(run), staging, choice).write(name)
+        Exporter(experiment, staging, choice).write(name)
+
+
+def made_whole(workspace: Workspace, name: str, choice: str | None, watch: Watcher) -> Experiment:
+    """Asking about no rows still trains, calibrates and converts whatever it rests on."""
+    snapshot, errand = (
+        workspace.freeze([name, *filter(None, [choice])]),
+        Errand(candidate=name, choice=choice, whole=True),
+    )
+    return workspace.experiment(finish(workspace, _run_errand(workspace, snapshot, errand), watch))

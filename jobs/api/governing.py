@@ -4,21 +4,16 @@ import shutil
 
 from gatelab.jobs.api.workspace import Workspace, service_key
 from gatelab.jobs.candidates.recorded import RecordedCandidate
-from gatelab.jobs.plan.freeze import freeze
 from gatelab.jobs.scoring import locks
 from gatelab.jobs.scoring.contest import Contest, contest
 from gatelab.jobs.scoring.scorecard import scorecard
-from gatelab.jobs.steps.export import Exporter
 from gatelab.store.content import fold
-from gatelab.store.data.datasets import Datasets
 from gatelab.store.db.runs import latest_run
 from gatelab.store.errors import LabError, listing, suggest
-from gatelab.store.files import staged_folder
 from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.load import load_lab
 from gatelab.store.lab.references import require_name
 from gatelab.store.lab.schema import ChoiceSuite
-from gatelab.store.lockfile import Amendment, LockFile, Promotion, editing_lock, now
+from gatelab.store.lockfile import Amendment, Promotion, editing_lock, now
 
 
 def _as_it_stands(workspace: Workspace, gate: str) -> Contest:
@@ -127,15 +122,11 @@ def _keep(workspace: Workspace, held: Contest, name: str) -> None:
     suite = experiment.lab.suites[held.primary.suite if held.primary else held.spec.suites[0]]
     choice = suite.choice if isinstance(suite, ChoiceSuite) else None
     shutil.rmtree(folder, ignore_errors=True)
-    with staged_folder(folder) as staging:
-        Exporter(experiment, staging, choice, for_service=True).write(name)
-    lab = load_lab(folder)
-    kept = freeze(folder, lab, Datasets(folder, lab, LockFile()), workspace.db, lab.tables())
+    kept = workspace.export_within(experiment, name, choice, key)
     parts = held.entrants[name].candidate.whole()
     kept.kept_answers = {
         part.name: part.to_keep(held.declared_rows) for part in parts if isinstance(part, RecordedCandidate)
     }
-    kept.base = str(folder.relative_to(workspace.folder.root))
     workspace.folder.snapshot(key).unlink(missing_ok=True)
     kept.save(workspace.folder, key)
 

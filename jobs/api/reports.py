@@ -7,6 +7,7 @@ from gatelab.jobs.scoring.card import Scorecard
 from gatelab.jobs.scoring.contest import contest
 from gatelab.jobs.scoring.locks import changes
 from gatelab.jobs.scoring.scorecard import scorecard
+from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
 from gatelab.jobs.steps.training import TrainingReport
 from gatelab.store.db.answers import last_answer_id
@@ -20,6 +21,7 @@ from gatelab.store.lockfile import read_lock
 class RunReport:
     labels: dict[str, LedgerReport]
     train: dict[str, TrainingReport]
+    benches: dict[str, BenchReport]
     gates: dict[str, Scorecard]
 
 
@@ -29,6 +31,11 @@ def run_report(workspace: Workspace, run: Run) -> RunReport:
     return RunReport(
         {name: ledger_report(experiment.ledger(name)) for name in run.goals if name in lab.labels},
         {name: experiment.training(name).report() for name in run.goals if name in lab.train},
+        {
+            name: bench_report(name, lab.benches[name], experiment.bench(name))
+            for name in run.goals
+            if name in lab.benches
+        },
         {name: scorecard(contest(experiment, name), lock, run) for name in run.goals if name in lab.gates},
     )
 

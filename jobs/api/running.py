@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gatelab.backends.machine.cards import usable_cards
+from gatelab.backends.models import Endpoint
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.plan.goals import pursue
 from gatelab.jobs.plan.schedule import PlannedJob, plan_jobs
@@ -26,10 +27,10 @@ _RESUME_EVERY = 1.0
 
 
 def goals_for(lab: Lab, names: Sequence[str]) -> list[str]:
-    runnable = [*lab.labels, *lab.train, *lab.gates]
+    runnable = lab.runnable()
     if not runnable:
-        raise LabError("lab.toml has nothing to run. Add a table under [labels], [train] or [gates].")
-    wanted = {require_name(name, "ledger, training or gate", runnable) for name in names}
+        raise LabError("lab.toml has nothing to run. Add a table under [labels], [train], [benches] or [gates].")
+    wanted = {require_name(name, "ledger, training, bench or gate", runnable) for name in names}
     return [name for name in runnable if name in wanted or not wanted]
 
 
@@ -47,7 +48,9 @@ def submit_snapshot(
     pursue(experiment, goals)
     planned = plan_jobs(experiment.book)
     for job in planned:
-        _require_key(job)
+        if job.endpoint:
+            require_key(job.endpoint)
+        require_price(job, snapshot.lab)
     if goals != [ERRAND]:
         with editing_lock(workspace.folder) as lock:
             record_data(experiment, lock)
@@ -72,9 +75,18 @@ def submit_snapshot(
     return run
 
 
-def _require_key(job: PlannedJob) -> None:
-    if job.endpoint and (variable := job.endpoint.spec.key_env) and not os.environ.get(variable):
-        raise LabError(f"[models.{job.endpoint.name}] needs its key in the environment variable {variable}. Set it.")
+def require_key(endpoint: Endpoint) -> None:
+    if (variable := endpoint.spec.key_env) and not os.environ.get(variable):
+        raise LabError(f"[models.{endpoint.name}] needs its key in the environment variable {variable}. Set it.")
+
+
+def require_price(job: PlannedJob, lab: Lab) -> None:
+    spec = job.endpoint and job.endpoint.spec
+    if lab.max_cost is not None and spec and (spec.key_env or spec.key_command) and not spec.price:
+        raise LabError(
+            f"[models.{job.work.name}] has a key and no `price`, so `max_cost` could not hold it. "
+            "Give it one; price = { input = 0, output = 0 } says that it is free."
+        )
 
 
 def _new_job(job: PlannedJob, run: Run, after: list[int], priority: int) -> NewJob:
@@ -84,7 +96,7 @@ def _new_job(job: PlannedJob, run: Run, after: list[int], priority: int) -> NewJ
         command=["-m", "gatelab.jobs.steps.work"],
         subject=job.subject,
         run=run.id,
-        cards=[card.id for card in usable_cards()] if job.work.needs_card else [],
+        cards=[card.id for card in usable_cards(job.work.uses_torch)] if job.work.needs_card else [],
         secrets=[job.endpoint.spec.key_env] if job.endpoint and job.endpoint.spec.key_env else [],
         after=after,
         priority=priority,
@@ -107,6 +119,7 @@ def wait_for(workspace: Workspace, job_ids: list[int], watch: Watcher) -> None:
             client.resume(workspace.folder, workspace.db)
             resumed = time.monotonic()
         time.sleep(_POLL)
+    workspace.tidy()
     if failed := next((job for job in jobs if job.state == "failed"), None):
         kind = LabError if failed.status == LabError.exit_status else WorkError
         raise kind(f"{failed.error}\nThat stopped {failed.label}; `gatelab logs {failed.id}` has its log.")

@@ -12,14 +12,17 @@ from gatelab.jobs.queue.client import resume
 from gatelab.jobs.scoring.contest import contest
 from gatelab.jobs.scoring.locks import changes
 from gatelab.jobs.scoring.scorecard import record_results, scorecard
+from gatelab.jobs.serving.reconcile import reconcile
+from gatelab.jobs.steps.export import Exporter
 from gatelab.store.data.datasets import Datasets
 from gatelab.store.db.answers import last_answer_id
 from gatelab.store.db.connection import connect
 from gatelab.store.db.runs import Run, Window, close_run, get_run, runs_to_close
+from gatelab.store.files import made_once
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.load import load_lab
 from gatelab.store.lab.schema import Lab
-from gatelab.store.lockfile import editing_lock, read_lock
+from gatelab.store.lockfile import LockFile, editing_lock, read_lock
 
 
 def service_key(content: str) -> str:
@@ -33,7 +36,13 @@ class Workspace:
         self.db = connect(self.folder)
         self._snapshots: dict[str, Snapshot] = {}
         self._finished: dict[int, Experiment] = {}
+        self.problems: list[str] = []
+        """What could not be put right on the machine."""
         resume(self.folder, self.db)
+        self.tidy()
+
+    def tidy(self) -> None:
+        self.problems = reconcile()
 
     @cached_property
     def lab(self) -> Lab:
@@ -56,6 +65,17 @@ class Workspace:
     def kept_in_service(self, content: str) -> Snapshot | None:
         key = service_key(content)
         return Snapshot.load(self.folder, key) if self.folder.snapshot(key).exists() else None
+
+    def export_within(self, experiment: Experiment, name: str, choice: str | None, key: str) -> Snapshot:
+        """Freeze a candidate so that it needs no data and no training, whatever becomes of its table."""
+        folder = self.folder.artifact(key)
+        with made_once(folder) as staging:
+            if staging:
+                Exporter(experiment, staging, choice, for_service=True).write(name)
+        lab = load_lab(folder)
+        kept = freeze(folder, lab, Datasets(folder, lab, LockFile()), self.db, lab.tables())
+        kept.base = str(folder.relative_to(self.folder.root))
+        return kept
 
     def draft(self, snapshot: Snapshot, fresh: bool = False) -> Experiment:
         """Read a snapshot as a run that began now would."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gatelab.backends.models import Model
 from gatelab.backends.protocol import Frame
 from gatelab.jobs.plan.book import Answer
 from gatelab.store.data.rows import Row
@@ -64,6 +65,10 @@ class Candidate(ABC):
     def operations(self) -> set[str]:
         """The operations that could be withheld from it, folded."""
         return {operation for part in self.parts() for operation in part.operations()}
+
+    def models(self) -> list[Model]:
+        """All that it asks, of those that exist yet."""
+        return [model for part in self.whole() if (model := getattr(part, "model", None))]
 
     def whole(self) -> list["Candidate"]:
         return [self, *(member for part in self.parts() for member in part.whole())]

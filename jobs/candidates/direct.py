@@ -52,7 +52,7 @@ class DecisionCandidate(Candidate):
 class TrainedCandidate(Candidate):
     def __init__(self, book: Book, training: "Training") -> None:
         super().__init__(training.name)
-        self.training = training
+        self.training, self.model = training, training.model
         self.sees_order = training.reads_options
         self._book = book
 

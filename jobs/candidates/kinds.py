@@ -2,15 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from gatelab.backends.models import DecisionModel, Embedder, Endpoint, Function, LanguageModel, Model
+from gatelab.backends.models import DecisionModel, Embedder, Endpoint, Function, Model
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.candidates.direct import DecisionCandidate, FunctionCandidate, TrainedCandidate
 from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import KeptCandidate, PersonCandidate, RecordedCandidate
 from gatelab.jobs.candidates.rule import EmbeddingStem, RuleCandidate
-from gatelab.jobs.plan.snapshot import Snapshot
+from gatelab.jobs.plan.own_models import own_model
 from gatelab.store.lab import schema
+from gatelab.store.lab.models import EndpointModel
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
@@ -23,7 +24,7 @@ def build_candidate(experiment: "Experiment", name: str) -> Candidate:
     spec = lab.candidates.get(name) or schema.Prompted(kind="prompted", model=name)
     match spec:
         case schema.Prompted():
-            return PromptedCandidate(experiment, name, spec, _model(snapshot, spec.model))
+            return PromptedCandidate(experiment, name, spec, build_model(experiment, spec.model))
         case schema.Recorded() if name in snapshot.kept_answers:
             return KeptCandidate(name, spec, snapshot.kept_answers[name])
         case schema.Recorded():
@@ -46,8 +47,7 @@ def build_candidate(experiment: "Experiment", name: str) -> Candidate:
             return RuleCandidate(name, snapshot.operations[name], stem)
 
 
-def _model(snapshot: Snapshot, name: str) -> Model:
-    spec = snapshot.lab.models[name]
-    if isinstance(spec, schema.EndpointModel):
+def build_model(experiment: "Experiment", name: str) -> Model:
+    if isinstance(spec := experiment.lab.models[name], EndpointModel):
         return Endpoint(name, spec)
-    return LanguageModel(name, snapshot.weights[spec.weights], snapshot.dtype if spec.dtype == "auto" else spec.dtype)
+    return own_model(experiment.snapshot, experiment.folder, name)

@@ -65,6 +65,10 @@ class PromptedCandidate(Candidate):
         answers = self._ask(texts, tuple(map(Option, question.names)), system, examples, question.decoding)
         return _debiased(answers[: len(rows)], answers[len(rows) :]) if self._spec.debias else answers
 
+    def writing_frame(self) -> Frame:
+        turns = tuple({row.input: (row.input, row.target) for row in self.examples}.values())
+        return Frame((), self._system, turns, Decoding(**self.decoding))
+
     def generate(self, rows: Sequence[Row], decoding: DecodingSettings) -> list[Answer]:
         examples = {row.input: (row.input, row.target) for row in self.examples}
         return self._ask([(row.input, row.input) for row in rows], (), self._system, examples, decoding)
@@ -90,7 +94,7 @@ class PromptedCandidate(Candidate):
         with book.later(self._waits):
             answers = book.ask(model, requests)
         if self._waits:  # the prompts may yet change, so none of these answers counts
-            need = book.expect(model.key, model.name, model.needs_card, self._waits, model)
+            need = book.expect_of(model, self._waits)
             return [Answer.pending(frozenset([need]))] * len(requests)
         return answers
 

@@ -8,20 +8,23 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from gatelab.backends.models import Endpoint, Model
+from gatelab.backends.conversion.plan import Conversion
+from gatelab.backends.machine.weights import Weights
+from gatelab.backends.models import Endpoint, Model, OnThisMachine
 from gatelab.backends.protocol import Request
+from gatelab.store.content import digest
 from gatelab.store.db.answers import Stored, last_answer_id, latest_replies
 from gatelab.store.db.runs import Window
+from gatelab.store.lab.schema import Bench
 
 PENDING = "not asked yet"
 
 
 class Need(NamedTuple):
-    step: Literal["ask", "train"]
     subject: str
     after: "Waits"
     """What must be done before this can be known exactly."""
@@ -68,8 +71,17 @@ class Work:
     name: str
     needs_card: bool
     model: Model | None = None
-    """None for a training, and for a model that is not trained yet."""
+    """None for a training or a conversion, and for a model that is not trained yet."""
     requests: dict[str, Request] = field(default_factory=dict)
+    benches: dict[str, Bench] = field(default_factory=dict)
+    conversion: Conversion | None = None
+    reads: Sequence[Weights] = ()
+    uses_torch: bool = True
+
+
+def runtime_key(model: Model) -> str:
+    """Names the memo of which version or image gave a model's answers."""
+    return digest("runtime", model.key)
 
 
 def request_key(model_key: str, request: Request) -> str:
@@ -100,30 +112,63 @@ class Book:
     def ask(self, model: Model, requests: Sequence[Request], subject: str | None = None) -> list[Answer]:
         keys = [request_key(model.key, request) for request in requests]
         found = latest_replies(self.db, keys, self.upto)
-        need = Need("ask", subject or model.key, self._after)
-        pending = Answer.pending(frozenset([need]))
         refresh = self.window.fresh and isinstance(model, Endpoint)
-        answers, missing = [], {}
+        answers: list[Answer | None] = []
+        missing = {}
         for key, request in zip(keys, requests, strict=True):
             stored = found.get(key)
             if stored is None or (stored.id <= self.window.since and (refresh or stored.reply.transient)):
                 missing[key] = request
-                answers.append(pending)
+                answers.append(None)
             else:
                 reply = stored.reply
                 scored = (None, None) if reply.cause else (reply.text, reply.probabilities)
                 answers.append(Answer(*scored, reply.cause, NOTHING, (Call(model, stored),)))
+        pending = Answer()
         if missing:
-            self.missing.setdefault(need, Work(self._kind, model.name, model.needs_card, model)).requests |= missing
-        return answers
+            need = self.expect_of(model, NOTHING, subject)
+            work, pending = self.missing[need], Answer.pending(frozenset([need]))
+            work.requests |= missing
+            work.kind = self._kind if work.kind == "bench" else work.kind
+        return [pending if answer is None else answer for answer in answers]
 
-    def expect(self, subject: str, name: str, needs_card: bool, waits: Waits, model: Model | None = None) -> Need:
-        """Note that a model will have to be asked, though its requests are not known yet."""
-        need = Need("ask", subject, self._after | waits)
-        self.missing.setdefault(need, Work(self._kind, name, needs_card, model))
+    def measure(self, model: Model, bench: Bench, machine: str) -> tuple[Stored | None, Waits]:
+        """A bench's result is stored as one more answer, so a run pins it like any other."""
+        key = digest("bench", model.setup, bench.method, machine)
+        stored = latest_replies(self.db, [key], self.upto).get(key)
+        if stored and not (self.window.fresh and stored.id <= self.window.since):
+            return stored, NOTHING
+        with self.context(NOTHING, "bench"):
+            need = self.expect_of(model, NOTHING)
+        self.missing[need].benches[key] = bench
+        return None, frozenset([need])
+
+    def convert(self, model: Model) -> Waits:
+        """Return what the model's weights wait for. Once its answers are stored, nothing asks for those."""
+        waits = NOTHING
+        for step in model.prepared.unmade if isinstance(model, OnThisMachine) else ():
+            need = Need(f"convert {step.key}", waits)
+            reads = [step.source, *filter(None, [step.adapter])]
+            name = f"{model.name} to {step.label}"
+            self.missing.setdefault(need, Work("convert", name, True, conversion=step, reads=reads, uses_torch=False))
+            waits = frozenset([need])
+        return waits
+
+    def expect_of(self, model: Model, waits: Waits, subject: str | None = None) -> Need:
+        need = Need(subject or model.setup, self._after | waits | self.convert(model))
+        work = Work(self._kind, model.name, model.needs_card, model, reads=model.reads, uses_torch=model.uses_torch)
+        self.missing.setdefault(need, work)
         return need
 
-    def train(self, name: str, needs_card: bool, waits: Waits) -> Waits:
-        need = Need("train", f"train {name}", waits)
-        self.missing.setdefault(need, Work("train", name, needs_card))
+    def expect(self, subject: str, name: str, needs_card: bool, waits: Waits) -> Need:
+        """Note that a model will have to be asked, though it is not trained yet."""
+        need = Need(subject, self._after | waits)
+        self.missing.setdefault(need, Work(self._kind, name, needs_card))
+        return need
+
+    def train(self, name: str, base: Weights | None, own_torch: bool, waits: Waits) -> Waits:
+        need = Need(f"train {name}", waits)
+        self.missing.setdefault(
+            need, Work("train", name, bool(base), reads=[base] if base else [], uses_torch=own_torch)
+        )
         return frozenset([need])

@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from gatelab.jobs.candidates.base import Candidate, Question
-from gatelab.jobs.candidates.kinds import build_candidate
+from gatelab.jobs.candidates.kinds import build_candidate, build_model
 from gatelab.jobs.plan.book import NOTHING, Book, Waits
 from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.plan.snapshot import Snapshot
+from gatelab.jobs.steps.benches import Timed
 from gatelab.jobs.steps.ledger import Ledger
 from gatelab.jobs.steps.training import Training
 from gatelab.store.content import digest, fold
@@ -47,6 +48,10 @@ class Experiment:
 
     def training(self, name: str) -> Training:
         return self.once(("training", name), lambda: Training(self, name))
+
+    def bench(self, name: str) -> dict[str, Timed]:
+        bench = self.lab.benches[name]
+        return {m: Timed(self.book, build_model(self, m), bench, self.snapshot.machine) for m in bench.models}
 
     def question(self, choice: str) -> Question:
         return Question(self.lab.choices[choice].question, tuple(self.snapshot.options[choice]), choice)

@@ -9,9 +9,10 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from gatelab.backends.local.decisions.manifest import Manifest
-from gatelab.backends.machine.cards import best_dtype, usable_cards
-from gatelab.backends.machine.weights import folder_weights, require_language_model, resolve_weights
+from gatelab.backends.machine.cards import best_dtype, cpu, gpus, usable_cards
+from gatelab.backends.machine.weights import local_weights, resolve_weights
 from gatelab.backends.protocol import NO_MATCH
+from gatelab.jobs.plan.own_models import freeze_model
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.store.content import fold
 from gatelab.store.data.datasets import Datasets
@@ -23,13 +24,14 @@ from gatelab.store.errors import LabError, suggest
 from gatelab.store.files import read_text, users_path
 from gatelab.store.lab import schema
 from gatelab.store.lab.fields import Table, split_source
+from gatelab.store.lab.models import OwnModel
 from gatelab.store.lab.references import closure, refusal, underlying_data
 from gatelab.store.records import Option
 
 
 def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:
     # All data, since whatever is fitted is checked against every held-out row.
-    needed = closure(lab, names) | lab.data.keys()
+    needed = closure(lab, names) | lab.data.keys() | lab.evict.keys()
     scored = {
         underlying_data(lab, lab.suites[suite].data)
         for gate in lab.gates.values()
@@ -57,8 +59,10 @@ def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names:
         snapshot.nearly_sealed = datasets.nearly_sealed(db, texts)
     if snapshot.weights:
         snapshot.dtype = best_dtype()
-        snapshot.hardware = "; ".join(card.name for card in usable_cards())
+        snapshot.hardware = "; ".join(card.name for card in usable_cards(own_torch=not snapshot.runtimes))
         snapshot.versions |= {package: version(package) for package in ("torch", "transformers")}
+    if snapshot.lab.benches:
+        snapshot.machine = "; ".join(card.name for card in (*gpus(), cpu()))
     return snapshot
 
 
@@ -77,12 +81,15 @@ class _Freezer:
                 operation._replace(examples=tuple(text for text in operation.examples if text not in seals))
                 for operation in read_operations(self._path(table.table))
             ]
+        if isinstance(table, schema.Learns) and (table.image or table.python):
+            from gatelab.backends.elsewhere.steps import require_place
+
+            require_place(table, self._root)
         match table:
             case schema.Choice():
                 snapshot.options[name] = _checked(self._options(table))
-            case schema.LocalModel():
-                self._weights(table.weights)
-                require_language_model(snapshot.weights[table.weights])
+            case OwnModel():
+                freeze_model(snapshot, name, table, self._root, self._remember)
             case schema.Encoder(base=str(base)) | schema.TwoStage(base=str(base)):
                 self._weights(base)
             case schema.Prompted():
@@ -99,7 +106,7 @@ class _Freezer:
                 self._weights(table.stem)
             case schema.Decision():
                 snapshot.manifests[name] = Manifest.read(self._path(table.path))
-                snapshot.weights[table.path] = folder_weights(self._path(table.path), self._remember)
+                snapshot.weights[table.path] = local_weights(self._path(table.path), self._remember)
 
     def _path(self, written: str) -> Path:
         return users_path(self._root, written)

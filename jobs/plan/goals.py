@@ -23,12 +23,16 @@ def pursue(experiment: Experiment, goals: Iterable[str]) -> None:
             experiment.ledger(goal)
         elif goal in experiment.lab.train:
             experiment.training(goal)
+        elif goal in experiment.lab.benches:
+            experiment.bench(goal)
         else:
             contest(experiment, goal)
 
 
 def errand_answers(experiment: Experiment, errand: Errand) -> list[Answer]:
     candidate = experiment.candidate(errand.candidate)
+    for model in candidate.models() if errand.whole else ():
+        experiment.book.convert(model)
     if errand.choice:
         # An export needs every threshold, even of a member that these rows never reach.
         for part in candidate.whole():

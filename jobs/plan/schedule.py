@@ -6,6 +6,7 @@ from functools import cache
 from gatelab.backends.models import Endpoint
 from gatelab.backends.protocol import Request
 from gatelab.jobs.plan.book import Book, Need, Work
+from gatelab.store.lab.schema import Bench
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_CHOICE = 10
@@ -13,10 +14,10 @@ _TOKENS_PER_CHOICE = 10
 
 @dataclass(eq=False)
 class PlannedJob:
-    step: str
     subject: str
     work: Work
     requests: dict[str, Request] = field(default_factory=dict)
+    benches: dict[str, Bench] = field(default_factory=dict)
     after: list["PlannedJob"] = field(default_factory=list)
 
     @property
@@ -35,7 +36,12 @@ class PlannedJob:
         characters = sum(len(message["content"]) for request in requests for message in request.messages())
         written = sum(_TOKENS_PER_CHOICE if frame.options else frame.decoding.max_tokens for frame, _ in requests)
         price = self.endpoint.spec.price
-        return price.of(characters // _CHARACTERS_PER_TOKEN, written) if price else None
+        read = characters // _CHARACTERS_PER_TOKEN
+        for bench in self.benches.values():
+            rounds = bench.warmup + bench.repeats
+            read += rounds * bench.prompt_tokens
+            written += rounds * bench.tokens * sum(bench.sweep(self.endpoint.spec.concurrency))
+        return price.of(read, written) if price else None
 
 
 def plan_jobs(book: Book) -> list[PlannedJob]:
@@ -45,12 +51,13 @@ def plan_jobs(book: Book) -> list[PlannedJob]:
     def depth(need: Need) -> int:
         return max((depth(parent) + 1 for parent in need.after), default=0)
 
-    jobs: dict[tuple[str, str, int], PlannedJob] = {}
+    jobs: dict[tuple[str, int], PlannedJob] = {}
     job_for: dict[Need, PlannedJob] = {}
     for need in sorted(book.missing, key=depth):
         work = book.missing[need]
-        job = jobs.setdefault((need.step, need.subject, depth(need)), PlannedJob(need.step, need.subject, work))
+        job = jobs.setdefault((need.subject, depth(need)), PlannedJob(need.subject, work))
         job.requests |= work.requests
+        job.benches |= work.benches
         parents = {job_for[parent] for parent in need.after} | set(job.after)
         job.after = [other for other in jobs.values() if other in parents]
         job_for[need] = job

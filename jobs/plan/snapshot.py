@@ -4,6 +4,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gatelab.backends.local.decisions.manifest import Manifest
 from gatelab.backends.machine.weights import Weights
+from gatelab.backends.servers.runtimes import Runtime
 from gatelab.store.content import digest
 from gatelab.store.data.rows import Dataset, Row
 from gatelab.store.data.sidecars import Operation, RecordedAnswers
@@ -27,6 +28,15 @@ class Errand(_Frozen):
     limit: int | None = None
     choice: str | None = None
     rows: list[Row] = []
+    whole: bool = False
+    """Whether it is to leave the lab or be served, so that all its weights must be made."""
+
+
+class Adapter(_Frozen):
+    base: str
+    """As written."""
+    plain: bool
+    """Whether vLLM can apply it without a merge."""
 
 
 class Incumbent(_Frozen):
@@ -54,9 +64,14 @@ class Snapshot(_Frozen):
     kept_answers: dict[str, RecordedAnswers] = {}
     """Those of a promoted recorded candidate, by the rows' texts."""
     weights: dict[str, Weights] = {}
+    adapters: dict[str, Adapter] = {}
+    runtimes: dict[str, Runtime] = {}
+    """Both by the model's name."""
     manifests: dict[str, Manifest] = {}
     dtype: str = "float32"
     hardware: str = ""
+    machine: str = ""
+    """What a bench ran on."""
     versions: dict[str, str] = {}
     incumbents: dict[str, Incumbent] = {}
     errand: Errand | None = None

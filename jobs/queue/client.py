@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from sqlite_utils import Database
 
-from gatelab.jobs.queue import processes
+from gatelab.backends.machine import processes
 from gatelab.jobs.queue.environments import lacks_secrets, restored, safe_settings
 from gatelab.jobs.queue.mailbox import Environments, create_mailbox, post
 from gatelab.store.db.connection import transaction
@@ -40,7 +40,7 @@ def _start_worker(folder: LabFolder, lock: int) -> None:
     for leftover in folder.state.glob("queue.db*"):
         leftover.unlink()
     command = processes.python("-m", "gatelab.jobs.queue.worker", str(mailbox))
-    environment = {name: value for name, value in os.environ.items() if name != processes.MARKER_VARIABLE}
+    environment = processes.outside_any_job(os.environ)
     processes.start_detached(command, folder.root, folder.state / "logs/worker.log", [lock, mailbox], environment)
     os.close(lock)
     os.close(mailbox)
@@ -82,7 +82,7 @@ def resume(folder: LabFolder, db: Database) -> None:
     """See that unfinished work goes on, and give a job the keys that a crash took from it."""
     if jobs := active_jobs(db):
         in_need = [job for job in jobs if lacks_secrets(job) and all(map(os.environ.get, job.secrets))]
-        wake_worker(folder, {job.handover: restored(job) for job in in_need})
+        wake_worker(folder, {job.handover: restored(job.settings) for job in in_need})
 
 
 def cancel(db: Database, job_id: int) -> None:

@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gatelab.backends.machine.cards import CPU
+from gatelab.backends.machine.cards import CPU, card_lock
 from gatelab.store.content import digest
 from gatelab.store.db.jobs import Job
 from gatelab.store.files import try_lock
-from gatelab.store.folder import LabFolder, machine_folder
+from gatelab.store.folder import LabFolder
 
 
 class Busy(Exception):
@@ -22,21 +22,22 @@ class Leases:
 
     def close(self) -> None:
         # Closed and not unlocked, since the supervisor's copies share the lock.
-        for descriptor in self.descriptors:
-            os.close(descriptor)
+        while self.descriptors:
+            os.close(self.descriptors.pop())
 
     def take(self, folder: LabFolder, job: Job, passed_over: set[Path]) -> None:
         """`passed_over` holds what a job further ahead found busy, which no later one may then slip into."""
-        holder = f"{job.label} of {folder.root}"
         subject = folder.flock(f"subject-{digest(job.subject)}")
         if not self._take(subject, job.label, passed_over):
             raise Busy(f"waits for {subject.read_text() or 'another job'}, which has the same work")
-        paths = {card: machine_folder() / f"card-{card}.lock" for card in job.cards}
+        self.take_card(job.cards, f"{job.label} of {folder.root}", passed_over, f" of {folder.root}")
+
+    def take_card(self, cards: list[str], holder: str, passed_over: set[Path], unsaid: str = "") -> None:
+        paths = {card: card_lock(card) for card in cards}
         self.card = next((card for card, path in paths.items() if self._take(path, holder, passed_over)), None)
         if paths and not self.card:
             holders = "; ".join(path.read_text() or "another job" for path in paths.values())
-            holders = holders.replace(f" of {folder.root}", "")
-            raise Busy(f"waits for the {'CPU' if job.cards == [CPU] else 'GPU'}, held by {holders}")
+            raise Busy(f"waits for the {'CPU' if cards == [CPU] else 'GPU'}, held by {holders.replace(unsaid, '')}")
 
     def _take(self, path: Path, holder: str, passed_over: set[Path]) -> bool:
         descriptor = None if path in passed_over else try_lock(path)

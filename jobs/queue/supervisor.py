@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from gatelab.jobs.queue import processes
+from gatelab.backends.machine import processes
 
 _GRACE = 3.0
 _CANCEL_POLL = 0.1
@@ -32,6 +32,7 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
     # Imported while the work starts up.
     from gatelab.jobs.queue.client import wake_worker
     from gatelab.jobs.queue.outcomes import record_outcome
+    from gatelab.jobs.serving.reconcile import sweep
     from gatelab.store.db.connection import connect
     from gatelab.store.db.jobs import active_jobs, get_job
     from gatelab.store.folder import LabFolder
@@ -40,12 +41,16 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
     db = connect(folder)
     while not select.select([ended], [], [], _CANCEL_POLL)[0] and not get_job(db, job_id).cancel:
         pass
+    # In this order, so that a container is stopped, and its end saved, while the engine's monitor still lives.
+    processes.end_all(lambda: [psutil.Process(work.pid)], _GRACE)
+    for problem in sweep():
+        print(problem)
     processes.end_all(lambda: psutil.Process().children(recursive=True), _GRACE)
     exit_code = work.wait()
     for lease in leases:
         os.close(lease)
     record_outcome(db, job_id, attempt, exit_code)
-    if active_jobs(db):
+    if active_jobs(db) or get_job(db, job_id).cards:
         wake_worker(folder)
 
 

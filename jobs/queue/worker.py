@@ -15,12 +15,13 @@ from pathlib import Path
 from huey import SqliteHuey
 from huey.serializer import JSONSerializer
 
-from gatelab.backends.machine.cards import CPU
-from gatelab.jobs.queue import processes
+from gatelab.backends.machine import processes
+from gatelab.backends.machine.cards import visible_setting
 from gatelab.jobs.queue.environments import needs_secrets, restored
 from gatelab.jobs.queue.leases import Busy, Leases
 from gatelab.jobs.queue.mailbox import Environments, Mailbox, mailbox_path
 from gatelab.jobs.queue.outcomes import record_outcome
+from gatelab.jobs.serving.reconcile import reconcile, sweep
 from gatelab.store.db.connection import connect
 from gatelab.store.db.jobs import ACTIVE, Job, active_jobs, get_job, jobs_by_id, select_jobs, update_job
 from gatelab.store.errors import WorkError
@@ -45,6 +46,7 @@ class Worker:
         self._passed_over: set[Path] = set()
         self._supervisors: list[subprocess.Popen[bytes]] = []
         self._last_needed = time.monotonic()
+        self._active: list[tuple[int, int]] | None = None
 
     def run(self) -> None:
         while self._folder.flock("worker").exists() and not self._may_leave():
@@ -56,7 +58,17 @@ class Worker:
             self._huey.enqueue_scheduled()
             while task := self._huey.dequeue():
                 self._huey.execute(task)
+            self._reconcile_after_changes()
             self._read_mail(_TICK)
+        for problem in reconcile(idle_lab=self._folder.root):
+            print(problem)
+
+    def _reconcile_after_changes(self) -> None:
+        """Here and not in the job, whose environment and process tree are no place for what is restored."""
+        if (active := [(job.id, job.attempt) for job in active_jobs(self._db)]) != self._active:
+            self._active = active
+            for problem in reconcile():
+                print(problem)
 
     def _may_leave(self) -> bool:
         if time.monotonic() - self._last_needed < _IDLE_SECONDS:
@@ -81,6 +93,7 @@ class Worker:
         if lock is not None:
             if get_job(self._db, job.id).state == "running":
                 processes.end_all(lambda: processes.marked(self._in_this_lab(job.marker or "")), grace=0)
+                sweep()
                 record_outcome(self._db, job.id, job.attempt, None)
             os.close(lock)
 
@@ -114,7 +127,7 @@ class Worker:
         if (job.state, job.attempt) != ("queued", attempt - 1):
             return
         self._read_mail(0)  # a job's environment is posted before its row is written
-        environment = dict(self._environments.get(job.handover) or restored(job))
+        environment = dict(self._environments.get(job.handover) or restored(job.settings))
         if missing := [name for name in job.secrets if not environment.get(name)]:
             self._say_why(job, needs_secrets(missing))
             return
@@ -128,7 +141,8 @@ class Worker:
                 raise Busy(f"waits, as {_MOST_AT_ONCE} jobs are running")
             leases.take(self._folder, job, self._passed_over)
             if leases.card:
-                environment["CUDA_VISIBLE_DEVICES"] = "" if leases.card == CPU else leases.card
+                environment |= visible_setting(leases.card)
+            environment[processes.LOG_VARIABLE] = str(self._folder.log(job.id, attempt))
             self._start(job, attempt, lock, leases, environment)
         except Busy as reason:
             self._say_why(job, str(reason))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gatelab.jobs.steps.benches import BenchReport
 from gatelab.store.lockfile import Amendment, BestLearned, Promotion
 
 Verdict = Literal["pass", "fail", "undecided"]
@@ -94,6 +95,8 @@ class Scorecard:
     provisional: bool
     candidates: dict[str, CandidateCard]
     suites: dict[str, SuiteCard]
+    benches: dict[str, BenchReport]
+    """With its figures by candidate."""
     limitations: list[str]
     cost: Cost
     provenance: dict[str, Any]

@@ -1,42 +1,62 @@
 """A gate's entrants, and their answers to its suites."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.candidates.direct import TrainedCandidate
+from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import KeptCandidate, RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.metrics import measure
-from gatelab.jobs.scoring.samples import Sample
+from gatelab.jobs.scoring.samples import Repeats, Sample
 from gatelab.jobs.scoring.suites import sit, suite_rows
+from gatelab.jobs.steps.benches import Timed
 from gatelab.jobs.steps.training import Training
 from gatelab.store.content import digest, fold
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.lab.criteria import Criterion, MetricName
+from gatelab.store.lab.criteria import METRICS, Criterion, MetricName
 from gatelab.store.lab.references import primary_metric, refusal
 from gatelab.store.lab.schema import ChoiceSuite
 
 
 class Entrant:
     def __init__(
-        self, experiment: Experiment, candidate: Candidate, suites: list[str], limit: int | None = None
+        self,
+        experiment: Experiment,
+        candidate: Candidate,
+        suites: list[str],
+        limit: int | None = None,
+        benches: Sequence[str] = (),
     ) -> None:
         self.candidate = candidate
         self.sittings = {suite: sit(experiment, candidate, suite, limit) for suite in suites}
+        self.timed = {
+            bench: Timed(experiment.book, candidate.model, experiment.lab.benches[bench], experiment.snapshot.machine)
+            for bench in benches
+            if isinstance(candidate, PromptedCandidate)
+        }
         self.complete = not any(sitting.waits for sitting in self.sittings.values())
+        self.complete &= not any(timed.waits for timed in self.timed.values())
+        self._benches = benches
         self._experiment = experiment
 
     @cached_property
     def samples(self) -> dict[MetricName, list[Sample]]:
-        return {
+        samples = {
             MetricName.parse(f"{suite}.{name}"): list(samples)
             for suite, sitting in self.sittings.items()
             for name, samples in measure(sitting).items()
         }
+        for bench, name in product(self._benches, METRICS["bench"]):
+            figures = self.timed[bench].figures[name] if self.timed else []
+            samples[MetricName(bench, name)] = [Repeats(figures, exact=name.endswith("_gb"))]
+        return samples
 
     @cached_property
     def content(self) -> str:
@@ -83,7 +103,10 @@ class Contest:
         self.written_criteria = [self._spelt(Criterion.parse(text)) for text in spec.criteria]
         primary = primary_metric(experiment.lab, spec)
         self.primary = primary and self._with_option_spelt(primary)
-        self.entrants = {name: Entrant(experiment, experiment.candidate(name), spec.suites) for name in spec.entrants}
+        self.entrants = {
+            name: Entrant(experiment, experiment.candidate(name), spec.suites, benches=spec.benches)
+            for name in spec.entrants
+        }
         self.control = self.entrants[spec.control] if spec.control else None
         self._refuse_calibration_on_its_rows()
         self.promoted = experiment.snapshot.incumbents.get(gate)
@@ -91,7 +114,7 @@ class Contest:
         self.incumbent = self._incumbent()
 
     def _with_option_spelt(self, metric: MetricName) -> MetricName:
-        suite = self.experiment.lab.suites[metric.suite]
+        suite = self.experiment.lab.suites.get(metric.suite)
         if metric.option in (None, "*") or not isinstance(suite, ChoiceSuite):
             return metric
         names = self.experiment.question(suite.choice).names
@@ -109,8 +132,9 @@ class Contest:
         criteria = []
         for criterion in self.written_criteria:
             metric = criterion.metric
-            targets = {row.target for row in suite_rows(self.experiment, metric.suite).rows} - {""}
-            options = sorted(targets) if metric.option == "*" and targets else [metric.option]
+            rows = suite_rows(self.experiment, metric.suite).rows if metric.option == "*" else []
+            targets = {row.target for row in rows} - {""}
+            options = sorted(targets) if targets else [metric.option]
             criteria += [replace(criterion, metric=replace(metric, option=option)) for option in options]
         return criteria
 

@@ -81,6 +81,10 @@ def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[s
         gaps = max(sample.unscored for sample in kept.samples[contest.primary])
         if gaps:
             yield f"What is in service is unscored on {gaps} rows, which count in its favour."
+    refused = {(call.model.name, call.stored.reply.refused_settings) for call in calls_of(contest)}
+    for name, settings in sorted(refused):
+        if settings:
+            yield f"The endpoint of {name} refuses {listing(settings)}, and used its own. Its answers may vary."
     cut = [call.model.name for call in calls_of(contest) if call.stored.reply.input_cut]
     for name in dict.fromkeys(cut):
         yield f"Rows that were too long for {name}, which read only their start: {cut.count(name)}."

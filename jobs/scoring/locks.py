@@ -29,6 +29,8 @@ def definition(contest: Contest) -> dict[str, Any]:
     }
     for suite in sorted(spec.suites):
         locked |= {f"{suite}: {key}": value for key, value in _suite_definition(contest.experiment, suite).items()}
+    for bench in sorted(spec.benches):
+        locked[f"{bench}: method"] = contest.experiment.lab.benches[bench].model_dump(exclude={"models", "bandwidth"})
     return {key: value for key, value in locked.items() if value not in (None, {})}
 
 

@@ -44,6 +44,8 @@ def _rows_for(contest: Contest, metric: MetricName) -> list[Row]:
 
 def reach(contest: Contest, criterion: Criterion) -> Reach:
     metric = criterion.metric
+    if bench := contest.experiment.lab.benches.get(metric.suite):
+        return Reach(str(criterion), bench.repeats, None, None)
     rows = _rows_for(contest, metric)
     groups = groups_of(rows)
     result = Reach(str(criterion), len(rows), len(set(groups)) if groups else None, None if rows else False)

@@ -4,14 +4,15 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from gatelab.backends.models import Endpoint, Function, LanguageModel
+from gatelab.backends.models import Endpoint, Function, LanguageModel, OnThisMachine
 from gatelab.backends.protocol import Decoding
 from gatelab.jobs.candidates.prompted import PromptedCandidate
-from gatelab.jobs.plan.book import Call
+from gatelab.jobs.plan.book import Call, runtime_key
 from gatelab.jobs.scoring.card import Cost
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.locks import definition
 from gatelab.store.content import digest
+from gatelab.store.db.connection import recall
 from gatelab.store.db.runs import Run
 from gatelab.store.lockfile import LockFile
 
@@ -58,20 +59,25 @@ def provenance(contest: Contest, lock: LockFile, run: Run) -> dict[str, Any]:
         "locked_at": lock.gates[contest.gate].locked_at if contest.gate in lock.gates else None,
         "lock": digest(definition(contest)),
         "data": {suite: experiment.rows_content(experiment.lab.suites[suite].data) for suite in contest.spec.suites},
-        "weights": {name: _weights(calls) for name, calls in by_model.items()},
+        "weights": {name: _weights(contest, calls) for name, calls in by_model.items()},
         "decoding": {name: asdict(settings) for name, settings in decoding.items()} | by_suite,
         "versions": snapshot.versions,
         "hardware": snapshot.hardware or None,
     }
 
 
-def _weights(calls: list[Call]) -> str:
+def _weights(contest: Contest, calls: list[Call]) -> str:
     model = calls[0].model
     if isinstance(model, Endpoint):
         days = dict.fromkeys(_day(pick(call.stored.at for call in calls)) for pick in (min, max))
         return f"{model.spec.name} behind an endpoint, asked {' to '.join(days)}"
     if isinstance(model, Function):
         return f"{model.file.name} {model.key}"
-    weights = vars(model)["weights"]
-    dtype = f" in {model.dtype}" if isinstance(model, LanguageModel) else ""
-    return f"{f'{weights.location}@' if weights.on_hub else ''}{weights.content}{dtype}"
+    origins = model.prepared.origins if isinstance(model, OnThisMachine) else model.reads
+    named = " with the adapter ".join(f"{f'{w.location}@' if w.on_hub else ''}{w.content}" for w in origins)
+    if not isinstance(model, OnThisMachine):
+        return named
+    named += "".join(f", to {step.label}" for step in model.prepared.steps)
+    if isinstance(model, LanguageModel):
+        return f"{named} in {model.dtype}"
+    return f"{named}, on {recall(contest.experiment.book.db, runtime_key(model))}"

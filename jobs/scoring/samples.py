@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import permutations
+from statistics import median
 from typing import Self
 
 from gatelab.jobs.stats import f1
@@ -16,6 +17,7 @@ from gatelab.jobs.stats.intervals import (
     Interval,
     effective_rows,
     mean_interval,
+    median_interval,
     quantile,
     quantile_interval,
     wilson,
@@ -169,3 +171,17 @@ class Spending(Sample):
         if self._level:
             return quantile_interval(self._amounts(top), self._level, alpha)
         return Interval(0.0, math.inf) if top and self.unscored else mean_interval(self._amounts(top), alpha)
+
+
+class Repeats(Sample):
+    """A bench's figure for each repeat. One that is `exact`, such as a size, needs no repeats."""
+
+    def __init__(self, figures: Sequence[float], exact: bool) -> None:
+        self._figures, self._exact = sorted(figures), exact
+        self.n, self.unscored = len(figures), 0
+
+    def value(self, top: bool) -> float:
+        return median(self._figures)
+
+    def interval(self, top: bool, alpha: float) -> Interval:
+        return Interval(self._figures[0], self._figures[-1]) if self._exact else median_interval(self._figures)

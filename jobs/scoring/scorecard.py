@@ -11,6 +11,7 @@ from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import cost, provenance
 from gatelab.jobs.scoring.suites import Sitting, suite_rows
 from gatelab.jobs.stats.paired import holm
+from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.store.content import digest
 from gatelab.store.data.rows import groups_of
 from gatelab.store.db.runs import Run
@@ -41,6 +42,7 @@ def scorecard(contest: Contest, lock: LockFile, run: Run) -> Scorecard:
         provisional=not contest.complete,
         candidates=cards,
         suites={name: _suite_card(contest, sitting) for name, sitting in _any(contest).sittings.items()},
+        benches={name: _bench_report(contest, name) for name in contest.spec.benches},
         limitations=limitations(contest, cards, lock),
         cost=cost(contest, run),
         provenance=provenance(contest, lock, run),
@@ -48,6 +50,11 @@ def scorecard(contest: Contest, lock: LockFile, run: Run) -> Scorecard:
         promotions=gate_lock.promotions if gate_lock else [],
         best_learned=gate_lock.best_learned[-1] if gate_lock and gate_lock.best_learned else None,
     )
+
+
+def _bench_report(contest: Contest, bench: str) -> BenchReport:
+    timed = {name: entrant.timed[bench] for name, entrant in contest.entrants.items() if entrant.timed}
+    return bench_report(bench, contest.experiment.lab.benches[bench], timed)
 
 
 def _any(contest: Contest) -> Entrant:

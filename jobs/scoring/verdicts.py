@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from gatelab.jobs.scoring.card import Comparison, Figure, Finding, Verdict
 from gatelab.jobs.scoring.samples import Sample, Share
 from gatelab.jobs.stats.intervals import ALPHA, Interval, rows_to_settle
-from gatelab.store.lab.criteria import Criterion, MetricName
+from gatelab.store.lab.criteria import METRICS, Criterion, MetricName
 
 
 class _Difference(Sample):
@@ -62,7 +62,7 @@ def apply(criterion: Criterion, own: Sequence[Sample], control: Sequence[Sample]
     samples = _differences(own, control) if criterion.against_control else own
     finding = Finding(str(criterion), str(metric), "undecided", against_control=criterion.against_control)
     if not all(sample.n for sample in samples):
-        finding.reason = "no rows measure it"
+        finding.reason = "the bench has no such figure" if metric.base in METRICS["bench"] else "no rows measure it"
         return finding
     worst, top = samples[_worst_order(metric, samples)], not metric.higher_is_better
     finding.value = worst.value(top)

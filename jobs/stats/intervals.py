@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import cache
-from statistics import NormalDist
+from itertools import accumulate
+from statistics import NormalDist, median, stdev
 from typing import NamedTuple
 
 ALPHA = 0.05
+_STUDENT = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 Groups = Sequence[Hashable] | None
 """Each row's group, or None where every row stands alone."""
 
@@ -102,3 +104,16 @@ def quantile_interval(ordered: Sequence[float], level: float, alpha: float = ALP
     half = z_score(alpha) * math.sqrt(n * level * (1 - level))
     low, high = math.floor(n * level - half), math.ceil(n * level + half) + 1
     return Interval(ordered[low - 1] if low >= 1 else 0.0, ordered[high - 1] if high <= n else math.inf)
+
+
+def median_interval(ordered: Sequence[float]) -> Interval:
+    """At 95%, by order statistics. Fewer than six values cannot give that, so their range is widened to Student's."""
+    n = len(ordered)
+    if n < 2:
+        return Interval(0.0, math.inf)
+    if n in _STUDENT:
+        centre, half = median(ordered), _STUDENT[n] * stdev(ordered) / math.sqrt(n)
+        return Interval(max(min(centre - half, ordered[0]), 0.0), max(centre + half, ordered[-1]))
+    tails = accumulate(math.comb(n, below) for below in range(n))
+    left_out = sum(tail / 2**n <= ALPHA / 2 for tail in tails) - 1
+    return Interval(ordered[left_out], ordered[-1 - left_out])

@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from gatelab.backends.machine.weights import Weights
+from gatelab.backends.models import Model, OnThisMachine, Server
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.candidates.direct import DecisionCandidate, TrainedCandidate
 from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.plan.own_models import origin_of
 from gatelab.store.errors import LabError
 from gatelab.store.files import write_json_lines
 from gatelab.store.folder import LAB_FILE
@@ -50,14 +53,13 @@ class Exporter:
         spec = lab.candidates.get(name)
         table = _settings(spec) if spec else {}
         if isinstance(candidate, PromptedCandidate):
-            self._add_model(candidate.model.name)
+            self._add_model(candidate.model)
             if not isinstance(spec, schema.Prompted):
                 return
             table |= self._prompt(candidate, spec)
         elif isinstance(candidate, TrainedCandidate | DecisionCandidate):
-            model = candidate.training.model if isinstance(candidate, TrainedCandidate) else candidate.model
-            assert model
-            shutil.copytree(model.weights.location, self._folder / name, copy_function=self._copy)
+            assert candidate.model
+            shutil.copytree(candidate.model.weights.location, self._folder / name, copy_function=self._copy)
             table = {"kind": "decision", "path": name}
         elif isinstance(candidate, RecordedCandidate):
             if not self._for_service:
@@ -78,14 +80,29 @@ class Exporter:
         write_json_lines(self._folder / f"{name}.jsonl", records)
         return f"{name}.jsonl"
 
-    def _pinned(self, written: str) -> str:
-        weights = self._snapshot.weights[written]
-        return f"{weights.location}@{weights.content}" if weights.on_hub else weights.location
+    def _add_model(self, model: Model) -> None:
+        name, table = model.name, _settings(self._experiment.lab.models[model.name])
+        if name in self._tables["models"]:
+            return
+        if isinstance(model, Server):
+            runtime = model.runtime
+            table |= {"program": runtime.program} if runtime.program and "program" in table else {}
+            table |= {"flags": runtime.with_full_paths(model.spec.flags)} if runtime.files else {}
+        if isinstance(model, OnThisMachine):
+            table = {key: value for key, value in table.items() if key not in ("base", "quantize")}
+            table |= self._weights(model)
+        self._tables["models"][name] = table
 
-    def _add_model(self, name: str) -> None:
-        spec = self._experiment.lab.models[name]
-        pinned = {"weights": self._pinned(spec.weights)} if isinstance(spec, schema.LocalModel) else {}
-        self._tables["models"][name] = _settings(spec) | pinned
+    def _weights(self, model: OnThisMachine) -> dict[str, str]:
+        """Within the lab the recipe is kept, and finds what was made of it. Outside, the result is copied."""
+        if model.prepared.steps and not self._for_service:
+            made = model.prepared.steps[-1].folder
+            shutil.copytree(made, self._folder / model.name)
+            return {"weights": f"./{model.name / Path(model.weights.location).relative_to(made)}"}
+        base, *adapter = map(_pinned, model.prepared.origins)
+        table = {"weights": adapter[0], "base": base} if adapter else {"weights": base}
+        quantize = origin_of(self._experiment.lab, model.name).quantize
+        return table | ({"quantize": quantize} if quantize and model.prepared.steps else {})
 
     def _prompt(self, candidate: PromptedCandidate, spec: schema.Prompted) -> dict[str, Any]:
         table: dict[str, Any] = {"system": [f"{candidate.name}-{number + 1}.md" for number in range(len(spec.system))]}
@@ -108,7 +125,7 @@ class Exporter:
             }
             for op in self._snapshot.operations[name]
         )
-        stem = spec.stem if spec.stem in self._experiment.lab.tables() else self._pinned(spec.stem)
+        stem = spec.stem if spec.stem in self._experiment.lab.tables() else _pinned(self._snapshot.weights[spec.stem])
         return {"table": self._table_file(name, records), "stem": stem}
 
     def _function(self, name: str, spec: schema.Python) -> str:
@@ -123,6 +140,10 @@ class Exporter:
         # Our own artifacts never change, so within the lab a link is as good as a copy.
         ours = self._for_service and Path(source).is_relative_to(self._experiment.folder.state)
         (os.link if ours else shutil.copy2)(source, target)
+
+
+def _pinned(weights: Weights) -> str:
+    return f"{weights.location}@{weights.revision}" if weights.on_hub else weights.location
 
 
 def _settings(spec: Table) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from gatelab.backends.local.decisions.manifest import Link, Manifest
-from gatelab.backends.machine.weights import folder_weights
+from gatelab.backends.machine.weights import local_weights
 from gatelab.backends.models import DecisionModel
 from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.stats.intervals import wilson
@@ -15,6 +15,7 @@ from gatelab.store.data.rows import Row, with_option_targets
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import suggest
 from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.models import Place
 from gatelab.store.lab.references import refusal, underlying_data
 from gatelab.store.lab.schema import EncoderSettings, TwoStage, Words
 
@@ -60,7 +61,7 @@ class Training:
         self.model: DecisionModel | None = None
         self._experiment = experiment
         self._recipe = (
-            spec.fingerprint("data", "choice", "base", "table"),
+            spec.fingerprint("data", "choice", "base", "table", *Place.model_fields),
             self.base and self.base.content,
             self.options,
         )
@@ -79,9 +80,10 @@ class Training:
             self.examples = self._examples(rows + self.table_rows)
         self.folder = experiment.folder.artifact(digest(self._recipe, self.examples))
         if not waits and self.folder.exists():
-            weights = folder_weights(self.folder, partial(remember, experiment.book.db))
+            weights = local_weights(self.folder, partial(remember, experiment.book.db))
             self.model = DecisionModel(name, weights, Manifest.read(self.folder))
-        self.waits = waits if self.model else experiment.book.train(name, self.needs_card, waits)
+        own_torch = not (spec.image or spec.python)
+        self.waits = waits if self.model else experiment.book.train(name, self.base, own_torch, waits)
 
     def _require_sound_stages(self) -> None:
         names = [option.name for option in self.options]

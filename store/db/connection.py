@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from sqlite_utils import Database
 
@@ -50,10 +50,15 @@ def transaction(db: Database) -> Iterator[None]:
         yield
 
 
+def recall(db: Database, key: str) -> Any:
+    found = db.execute("select value from memos where key = ?", [key]).fetchone()
+    return found and json.loads(found[0])
+
+
 def remember(db: Database, key: str, compute: Callable[[], T]) -> T:
     """Return a JSON value that is computed once for each key."""
-    if found := db.execute("select value from memos where key = ?", [key]).fetchone():
-        return cast(T, json.loads(found[0]))
+    if (found := recall(db, key)) is not None:
+        return cast(T, found)
     value = compute()
     db.execute("insert or ignore into memos values (?, ?)", [key, json.dumps(value)])
     return value

@@ -55,6 +55,9 @@ class Job(NewJob):
     submitted: float
     started: float | None
     finished: float | None
+    spent: float
+    reserved: float
+    """Money: what its answers cost, and the most that its requests in flight can."""
 
     @property
     def label(self) -> str:
@@ -96,3 +99,10 @@ def update_job(db: Database, job_id: int, only_if: dict[str, Any] | None = None,
     where = " and ".join(f"{column} is ?" for column in conditions)
     values = [*_encoded(changes).values(), *conditions.values()]
     return db.execute(f"update jobs set {assignments} where {where}", values).rowcount == 1
+
+
+def add_spending(db: Database, job_id: int, spent: float, reserved: float) -> None:
+    db.execute(
+        "update jobs set spent = spent + ?, reserved = max(round(reserved + ?, 11), 0) where id = ?",
+        [spent, reserved, job_id],
+    )

@@ -28,3 +28,9 @@ def m001_first_tables(db: Database) -> None:
         "create table looks (rows text, content text, candidate text not null, primary key (rows, content))",
     ):
         db.execute(statement)
+
+
+@migrations()
+def m002_spending(db: Database) -> None:
+    db.execute("alter table jobs add column spent real not null default 0")
+    db.execute("alter table jobs add column reserved real not null default 0")

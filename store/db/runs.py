@@ -81,6 +81,17 @@ def close_run(db: Database, run: Run) -> None:
     )
 
 
+def spending(db: Database, run: Run) -> tuple[float, float]:
+    """Return what is spent, and what is in flight. A run carries on from unfinished ones with the same goals."""
+    spent, in_flight = db.execute(
+        "select total(spent + reserved * (state != 'running')), total(reserved * (state = 'running')) from jobs "
+        "where run in (select id from runs where goals = :goals and id > "
+        "(select coalesce(max(id), 0) from runs where goals = :goals and upto is not null and id < :run))",
+        {"goals": json.dumps(run.goals), "run": run.id},
+    ).fetchone()
+    return spent, in_flight
+
+
 def record_look(db: Database, rows: str, content: str, candidate: str) -> None:
     db.execute("insert or ignore into looks values (?, ?, ?)", [rows, content, candidate])
 

@@ -15,9 +15,13 @@ METRICS = {
         *("accuracy_withheld", "coverage_withheld", "handed_on", *_COSTS),
     ),
     "keyed": ("match", "partial", "miss", "looped", *_COSTS),
+    "bench": ("decode_tok_s", "ttft_s", "prefill_tok_s", "throughput_tok_s", "memory_gb", "disk_gb"),
 }
 PER_OPTION = ("recall", "miss")
-_LOWER_IS_BETTER = ("miss", "looped", "order_range", "first_option", "handed_on", "coverage_withheld", *_COSTS)
+_LOWER_IS_BETTER = (
+    *("miss", "looped", "order_range", "first_option", "handed_on", "coverage_withheld", *_COSTS),
+    *("ttft_s", "memory_gb", "disk_gb"),
+)
 _CAN_BE_PRIMARY = ("accuracy", "macro_f1", "accuracy_mean", "coverage", "recall", "miss", "match", "looped")
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)\s*%?"
@@ -51,7 +55,7 @@ class MetricName:
 
     @property
     def is_share(self) -> bool:
-        return self.base not in _COSTS
+        return self.base not in (*_COSTS, *METRICS["bench"])
 
     @property
     def higher_is_better(self) -> bool:
@@ -66,7 +70,8 @@ class MetricName:
         valid = [*METRICS[suite_kind], *(f"{base}.OPTION" for base in PER_OPTION if suite_kind == "choice")]
         shape = self.base if self.option is None else f"{self.base}.OPTION"
         if shape not in valid:
-            raise LabError(f"a {suite_kind} suite has no metric {self.within_suite!r}. {suggest(shape, valid)}")
+            what = "bench" if suite_kind == "bench" else f"{suite_kind} suite"
+            raise LabError(f"a {what} has no metric {self.within_suite!r}. {suggest(shape, valid)}")
 
 
 @dataclass(frozen=True)

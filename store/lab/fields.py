@@ -1,6 +1,7 @@
 """What every table of the lab file is made of."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -10,7 +11,12 @@ from gatelab.store.content import digest
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import parse_share
 
-Role = Literal["rows", "choice", "model", "candidate", "suite"]
+Role = Literal["rows", "choice", "model", "weights", "candidate", "suite", "bench"]
+_MISPLACED = {
+    "max_cost": "It is for the whole lab, so put it above the first table.",
+    "quantize": 'It is for a model whose backend is "llama-server", "llama-cpp" or "vllm".',
+    "python": "A server's environment is chosen by `program`, and a conversion's by convert = { python = ... }.",
+}
 
 
 class Reference(NamedTuple):
@@ -35,7 +41,8 @@ class Table(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+                hint = _MISPLACED.get(key) or suggest(key, cls.model_fields)
+                raise ValueError(f"unknown key {key!r}. {hint}")
         return given
 
     def references(self) -> Iterator[Reference]:
@@ -70,8 +77,19 @@ def _size(written: Any) -> Any:
     return int(float(match[1]) * (1 << 30 if match[2] == "g" else 1 << 20))
 
 
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
+def as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str | int) else given
+
+
+def _as_arguments(given: Any) -> Any:
+    """Split a string as a shell would. In a list, "--flag value" is split too, as no program takes it whole."""
+    if isinstance(given, str):
+        return shlex.split(given)
+    if not isinstance(given, list):
+        return given
+    return [
+        part for item in map(str, given) for part in (item.split(None, 1) if re.match(r"-[\w-]+ ", item) else [item])
+    ]
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -85,5 +103,6 @@ Share = Annotated[float, BeforeValidator(_share)]
 Size = Annotated[int, BeforeValidator(_size)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
-Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
+Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_distinct)]
+Arguments = Annotated[list[str], BeforeValidator(_as_arguments)]
 SomeNames = Annotated[Names, Field(min_length=1)]

@@ -25,6 +25,14 @@ def load_lab(root: Path) -> Lab:
     except ValidationError as error:
         raise _explain(error.errors()[0]) from None
     check_references(lab)
+    for name, model in lab.models.items():
+        for link in lab.links(name, model):
+            other = getattr(lab.tables()[link.target], "weights", None)
+            if (root / link.target / "config.json").exists() and other not in (link.target, f"./{link.target}"):
+                problem = (
+                    f'{link.target!r} is a table and a folder. Write "./{link.target}" for the folder, or rename one.'
+                )
+                raise refusal(f"[models.{name}] weights", problem)
     return lab
 
 

@@ -14,6 +14,8 @@ _SECTIONS: dict[Role, tuple[str, ...]] = {
     "rows": ("data", "labels"),
     "choice": ("choices",),
     "model": ("models",),
+    "weights": ("models",),
+    "bench": ("benches",),
     "candidate": ("candidates", "models", "train"),
     "suite": ("suites",),
 }
@@ -41,7 +43,7 @@ def closure(lab: Lab, names: Iterable[str]) -> set[str]:
         name = frontier.pop()
         if name in tables and name not in found:
             found.add(name)
-            frontier += [reference.name for reference in tables[name].references()]
+            frontier += [reference.name for reference in lab.links(name, tables[name])]
     return found
 
 
@@ -59,7 +61,7 @@ def check_references(lab: Lab) -> None:
         if sections.setdefault(name, section) != section:
             raise refusal(f"[{section}.{name}]", f"[{sections[name]}.{name}] has the same name. Rename one.")
     for section, name, table in lab.entries():
-        for reference in table.references():
+        for reference in lab.links(name, table):
             valid = names_for(lab, reference.role)
             if reference.name not in valid and (reference.required or reference.name in sections):
                 wanted = " or ".join(f"[{section}]" for section in _SECTIONS[reference.role])
@@ -67,7 +69,7 @@ def check_references(lab: Lab) -> None:
                 raise refusal(f"[{section}.{name}] {reference.key}", problem)
             if isinstance(lab.candidates.get(reference.name), Person) and reference.key != "sources":
                 raise refusal(f"[{section}.{name}] {reference.key}", "a person can only be among a ledger's `sources`.")
-    graph = {name: [reference.name for reference in table.references()] for name, table in lab.tables().items()}
+    graph = {name: [reference.name for reference in lab.links(name, table)] for name, table in lab.tables().items()}
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
@@ -84,9 +86,9 @@ def _check_gate(lab: Lab, gate: Gate) -> None:
         raise LabError("its only candidate is the control. Add another.")
     criteria = [Criterion.parse(text) for text in gate.criteria]
     for metric in [*(c.metric for c in criteria), *([MetricName.parse(gate.primary)] if gate.primary else [])]:
-        if metric.suite not in gate.suites:
-            raise LabError(f"{metric} names a suite that is not in `suites`. {suggest(metric.suite, gate.suites)}")
-        metric.check(lab.suites[metric.suite].kind)
+        if metric.suite not in (known := [*gate.suites, *lab.benches]):
+            raise LabError(f"{metric} names a suite that is not in `suites`. {suggest(metric.suite, known)}")
+        metric.check("bench" if metric.suite in lab.benches else lab.suites[metric.suite].kind)
     for criterion in criteria:
         if criterion.against_control and not gate.control:
             raise LabError(f"'{criterion}' needs a `control`. Name one.")

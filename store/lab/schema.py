@@ -3,11 +3,22 @@
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from gatelab.store.lab.fields import Count, Names, Positive, Reference, Share, Size, SomeNames, Table
+from gatelab.store.lab.fields import (
+    Arguments,
+    Count,
+    Names,
+    Positive,
+    Reference,
+    Share,
+    Size,
+    SomeNames,
+    Table,
+    as_list,
+)
+from gatelab.store.lab.models import Decodes, Model, Place
 
 
 class Data(Table):
@@ -51,58 +62,6 @@ class Choice(Table):
     def references(self) -> Iterator[Reference]:
         if isinstance(self.options, str):
             yield Reference("options", self.options, "rows", required=False)
-
-
-class Decodes(Table):
-    temperature: Annotated[float, Field(ge=0)] | None = None
-    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    max_tokens: Count | None = None
-    seed: int | None = None
-
-    def decoding(self) -> dict[str, Any]:
-        return {key: value for key in Decodes.model_fields if (value := getattr(self, key)) is not None}
-
-
-class LocalModel(Decodes):
-    backend: Literal["transformers"]
-    weights: str
-    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
-
-
-class Price(Table):
-    input: Annotated[float, Field(ge=0)]
-    output: Annotated[float, Field(ge=0)]
-
-    def of(self, tokens_in: int, tokens_out: int) -> float:
-        return (tokens_in * self.input + tokens_out * self.output) / 1e6
-
-
-class EndpointModel(Decodes):
-    backend: Literal["openai"]
-    url: str
-    name: str
-    key_env: str | None = None
-    concurrency: Count = 32
-    timeout: Positive = 300
-    retries: Annotated[int, Field(ge=0)] = 4
-    price: Price | None = None
-
-    @field_validator("url")
-    @classmethod
-    def _plain_http(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("is not a web address. Write it as http://127.0.0.1:8000/v1.")
-        if parts.username or parts.password or parts.query:
-            raise ValueError("holds a login or a query, which would be stored. Put the key in `key_env`.")
-        return url.rstrip("/").removesuffix("/chat/completions")
-
-    @field_validator("key_env")
-    @classmethod
-    def _a_variable_name(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise ValueError("must be the name of an environment variable, not the key itself.")
-        return name
 
 
 class Prompted(Decodes):
@@ -234,7 +193,7 @@ class Labels(OverRows):
             yield Reference("twins.writer", self.twins.writer, "candidate")
 
 
-class Learns(OverRows):
+class Learns(OverRows, Place):
     table: str | None = None
 
 
@@ -281,10 +240,59 @@ class KeyedSuite(Decodes):
         yield Reference("data", self.data, "rows")
 
 
+class Bench(Table):
+    models: Names = Field(default=[])
+    tokens: Annotated[int, Field(ge=8)] = 700
+    prompt_tokens: Annotated[int, Field(ge=0)] = 1024
+    concurrency: Annotated[list[Annotated[int, Field(ge=1, le=1024)]], BeforeValidator(as_list)] | None = None
+    repeats: Count = 6
+    warmup: Annotated[int, Field(ge=0)] = 1
+    bandwidth: Positive | None = None
+
+    @property
+    def method(self) -> str:
+        """All that decides what is measured."""
+        return self.fingerprint("models", "bandwidth")
+
+    def sweep(self, most_streams: int) -> list[int]:
+        return sorted({1, *(self.concurrency or [streams for streams in (4, 16) if streams <= most_streams])})
+
+    def references(self) -> Iterator[Reference]:
+        yield from (Reference("models", name, "model") for name in self.models)
+
+
+class Evict(Table):
+    workloads: Names = Field(default=[])
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+    kubectl: Arguments = Field(default=["kubectl"])
+    stop: str | None = None
+    restore: str | None = None
+    timeout: Positive = 300
+
+    @field_validator("workloads")
+    @classmethod
+    def _kind_and_name(cls, workloads: list[str]) -> list[str]:
+        for workload in workloads:
+            if not re.fullmatch(r"(deployment|statefulset|replicaset|pod)/[a-z0-9][a-z0-9.-]*", workload):
+                raise ValueError(
+                    f"write {workload!r} as deployment/NAME, statefulset/NAME, replicaset/NAME or pod/NAME."
+                )
+        return workloads
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.stop) != bool(self.restore) or bool(self.stop) == bool(self.workloads):
+            raise ValueError("needs either `workloads`, or both `stop` and `restore`.")
+        return self
+
+
 class Gate(Table):
     candidates: SomeNames
     control: str | None = None
     suites: SomeNames
+    benches: Names = Field(default=[])
     criteria: SomeNames
     primary: str | None = None
     margin: Share | None = None
@@ -298,14 +306,17 @@ class Gate(Table):
     def references(self) -> Iterator[Reference]:
         yield from (Reference("candidates", name, "candidate") for name in self.candidates)
         yield from (Reference("suites", name, "suite") for name in self.suites)
+        yield from (Reference("benches", name, "bench") for name in self.benches)
         if self.control:
             yield Reference("control", self.control, "candidate")
 
 
-Model = LocalModel | EndpointModel
 Training = Words | Encoder | TwoStage
 Suite = ChoiceSuite | KeyedSuite
 Candidate = Prompted | Rule | Recorded | Python | Person | Decision | Compose
+
+
+SECTIONS = ("data", "choices", "models", "candidates", "labels", "train", "suites", "benches", "gates", "evict")
 
 
 class Lab(Table):
@@ -316,19 +327,48 @@ class Lab(Table):
     labels: dict[str, Labels] = Field(default={})
     train: dict[str, Annotated[Training, Field(discriminator="kind")]] = Field(default={})
     suites: dict[str, Annotated[Suite, Field(discriminator="kind")]] = Field(default={})
+    benches: dict[str, Bench] = Field(default={})
     gates: dict[str, Gate] = Field(default={})
+    evict: dict[str, Evict] = Field(default={})
+    max_cost: Annotated[float, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _gather_benches(self) -> Self:
+        """A gate has the benches that it names anywhere: among its suites, or in a criterion. A bench without
+        models has those of its gates."""
+        for name, gate in self.gates.items():
+            named = [*gate.suites, *(criterion.strip().partition(".")[0] for criterion in gate.criteria)]
+            benches = list(dict.fromkeys([*gate.benches, *(each for each in named if each in self.benches)]))
+            suites = [suite for suite in gate.suites if suite not in self.benches]
+            if not suites:
+                raise ValueError(f"[gates.{name}] has only benches. Speed alone cannot promote, so add a suite.")
+            self.gates[name] = gate.model_copy(update={"benches": benches, "suites": suites})
+        for name, bench in self.benches.items():
+            entrants = [entrant for gate in self.gates.values() if name in gate.benches for entrant in gate.entrants]
+            behind = [getattr(self.candidates.get(entrant), "model", entrant) for entrant in entrants]
+            if not (models := bench.models or [model for model in dict.fromkeys(behind) if model in self.models]):
+                raise ValueError(f"[benches.{name}] has no `models`, and is in no gate that has any. Name some.")
+            self.benches[name] = bench.model_copy(update={"models": models})
+        return self
 
     def entries(self) -> Iterator[tuple[str, str, Table]]:
         """Yield each table with its section and name."""
-        for section in Lab.model_fields:
+        for section in SECTIONS:
             yield from ((section, name, table) for name, table in getattr(self, section).items())
+
+    def runnable(self) -> list[str]:
+        return [*self.labels, *self.train, *self.benches, *self.gates]
 
     def tables(self) -> dict[str, Table]:
         return {name: table for _, name, table in self.entries()}
 
+    def links(self, name: str, table: Table) -> list[Reference]:
+        """Return a table's references. `weights` is one only where it names another model."""
+        return [r for r in table.references() if r.role != "weights" or (r.target != name and r.target in self.models)]
+
     def only(self, names: set[str]) -> "Lab":
         kept = {
             section: {name: table for name, table in getattr(self, section).items() if name in names}
-            for section in Lab.model_fields
+            for section in SECTIONS
         }
         return self.model_copy(update=kept)

@@ -8,7 +8,7 @@ import pytest
 from gatelab.backends.http.openai import OpenAIBackend
 from gatelab.backends.protocol import Frame, Request
 from gatelab.store.errors import WorkError
-from gatelab.store.lab.schema import EndpointModel
+from gatelab.store.lab.models import EndpointModel
 from gatelab.store.records import Option
 from support import completion
 

@@ -12,11 +12,11 @@ from gatelab.backends.local.decisions import memory
 from gatelab.backends.local.decisions.encoder import EncoderUnit
 from gatelab.backends.local.decisions.layers import FrozenBase, train_only_top
 from gatelab.backends.local.decisions.manifest import Link
-from gatelab.backends.local.decisions.unit import Progress
 from gatelab.backends.local.encoding import Encoded
 from gatelab.backends.local.loading import DEVICE
 from gatelab.backends.machine.cards import best_dtype
 from gatelab.backends.machine.weights import Weights
+from gatelab.backends.protocol import Progress
 from gatelab.store.lab.schema import EncoderSettings
 from gatelab.store.records import Option
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gatelab.backends.local.decisions.chain import branch_options, link_folder
 from gatelab.backends.local.decisions.manifest import MANIFEST, Link, Manifest
-from gatelab.backends.local.decisions.unit import Progress
 from gatelab.backends.machine.weights import Weights
+from gatelab.backends.protocol import Progress
 from gatelab.store.lab.schema import EncoderSettings, Training, TwoStage
 from gatelab.store.records import Option
 

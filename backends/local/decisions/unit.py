@@ -1,12 +1,9 @@
 """What a Decision's link is made of."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from gatelab.store.records import Option
-
-Progress = Callable[[int, int, str], None]
-"""Takes the steps done, their total and a note."""
 
 
 class Unit(Protocol):

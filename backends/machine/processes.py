@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 MARKER_VARIABLE = "GATELAB_ATTEMPT"
+LOG_VARIABLE = "GATELAB_LOG"
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -40,9 +41,22 @@ def prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
-def marked(marker: str) -> list[psutil.Process]:
+def marked(marker: str, variable: str = MARKER_VARIABLE) -> list[psutil.Process]:
     """Find an attempt's processes by their environment, which a reused process id or a reboot cannot fake."""
-    return [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARKER_VARIABLE) == marker]
+    return [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(variable) == marker]
+
+
+def with_descendants(roots: list[psutil.Process]) -> list[psutil.Process]:
+    found = set(roots)
+    for root in roots:
+        with suppress(psutil.NoSuchProcess):
+            found.update(root.children(recursive=True))
+    return list(found)
+
+
+def outside_any_job(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment for a process that must outlive the job that happens to start it."""
+    return {name: value for name, value in environment.items() if name != MARKER_VARIABLE}
 
 
 def end_all(find: Callable[[], list[psutil.Process]], grace: float) -> None:

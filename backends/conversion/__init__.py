@@ -1,0 +1,1 @@
+"""Merging, converting and quantising weights. Files in, files out."""

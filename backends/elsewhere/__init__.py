@@ -1,0 +1,1 @@
+"""Runs a step in another Python environment, or in a container."""

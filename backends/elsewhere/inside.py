@@ -1,0 +1,71 @@
+"""The other side of `run_step`. It starts with only the standard library.
+
+What a step needs and the environment lacks goes into a layer on top of it, so the environment itself is never
+changed, and its torch is used as it is.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gatelab.store.errors import LabError
+
+_LEAST_PYTHON = (3, 11)
+
+
+def _report(scratch: Path, name: str, value: object) -> None:
+    (scratch / "unfinished").write_text(json.dumps(value))
+    (scratch / "unfinished").replace(scratch / name)
+
+
+def _layered_python(layer: Path, requirements: list[str]) -> str:
+    if sys.version_info < _LEAST_PYTHON:
+        raise LabError(f"{sys.executable} is Python {sys.version.split()[0]}. gatelab's steps need 3.11 or later.")
+    folder, whole = layer / "environment", layer / "whole"
+    with (layer / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not whole.exists() or whole.read_text() != sys.version:
+            venv.create(folder, clear=True, symlinks=True, with_pip=not find_spec("pip"))
+            below = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+            packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+            (packages / "below.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in below))
+        whole.unlink(missing_ok=True)
+        python = str(folder / "bin/python")
+        print(f"Making sure of {', '.join(requirements)} in {folder}.", flush=True)
+        # pip reports the environment's own packages that a layer shadows, which is the point of one.
+        quiet = ["--quiet", "--no-warn-conflicts", "--disable-pip-version-check", "--no-input"]
+        if subprocess.run([python, "-m", "pip", "install", *quiet, *requirements]).returncode:
+            raise LabError(f"pip could not install {', '.join(requirements)}. The log has its reason.")
+        whole.write_text(sys.version)
+    return python
+
+
+def _run(scratch: Path, task: dict[str, Any], in_layer: bool) -> None:
+    if not in_layer:
+        _report(scratch, "progress", [0, 1, "preparing its environment"])
+        python = _layered_python(Path(task["layer"]), task["requirements"])
+        os.execv(python, [python, "-P", "-u", "-m", "gatelab.backends.elsewhere.inside", str(scratch), "in-layer"])
+    module, _, name = task["function"].partition(":")
+    function = getattr(import_module(module), name)
+    function(Path(task["out"]), lambda *progress: _report(scratch, "progress", progress), **task["arguments"])
+
+
+if __name__ == "__main__":
+    # A container's first process ignores signals that it has no handler for.
+    signal.signal(signal.SIGTERM, lambda number, _frame: os._exit(128 + number))
+    _scratch = Path(sys.argv[1])
+    try:
+        _run(_scratch, json.loads((_scratch / "task").read_text()), in_layer=len(sys.argv) > 2)
+    except LabError as error:
+        _report(_scratch, "error", [error.exit_status, str(error)])
+        sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""Servers that gatelab starts, and why one did not."""

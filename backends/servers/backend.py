@@ -1,0 +1,64 @@
+"""The `vllm` and `llama-server` backends: a server that is started for the job, or borrowed from what is served."""
+
+from typing import Any
+
+from gatelab.backends.conversion.plan import Prepared
+from gatelab.backends.http.openai import OpenAIBackend
+from gatelab.backends.machine.facts import facts_of
+from gatelab.backends.machine.launches import Launch, Record
+from gatelab.backends.protocol import Request
+from gatelab.backends.replies import ControlTokens
+from gatelab.backends.servers.diagnosis import failure
+from gatelab.backends.servers.dialects import DIALECTS
+from gatelab.backends.servers.runtimes import Runtime
+from gatelab.backends.servers.starting import start_server
+from gatelab.store.files import is_held
+from gatelab.store.lab.models import EndpointModel, ServerModel
+
+
+class ServerBackend(OpenAIBackend):
+    def __init__(
+        self, name: str, spec: ServerModel, prepared: Prepared, runtime: Runtime, key: str, borrowed: Record | None
+    ) -> None:
+        facts = facts_of(prepared.weights.fetch())
+        self._name, self._thinking, self._dialect = name, spec.thinking, DIALECTS[spec.backend]
+        self._controls = ControlTokens(facts.control_tokens)
+        self._launch: Launch | None = None
+        if record := borrowed:
+            print(f"Using the server that is up for `gatelab serve`. Its log is {record.log}.", flush=True)
+        else:
+            self._launch = start_server(name, spec, prepared, facts, runtime, key)
+            record = self._launch.record
+        assert record.offer
+        self._record, self._offer = record, record.offer
+        settings = spec.model_dump(include={"timeout", "retries", "extra_body"})
+        self._switches = settings["extra_body"].pop("chat_template_kwargs", {})
+        address = {"url": self._offer.url, "name": self._offer.alias, "concurrency": self._offer.slots}
+        super().__init__(name, EndpointModel.model_validate({"backend": "openai", **address, **settings}))
+        self.context, self.runtime = self._offer.context, self._offer.runtime
+
+    def body(self, request: Request) -> dict[str, Any]:
+        body = super().body(request) | self._dialect.sampling
+        body["messages"] = self._controls.defused(body["messages"])
+        if switches := self._switches | request.template_switches(self._thinking):
+            body["chat_template_kwargs"] = switches
+        if request.frame.options and self._offer.constrains:
+            # The bare name, as the backends in process ask for it. JSON would change a small model's answers.
+            del body["response_format"]
+            body |= self._dialect.constraint(request.frame.names)
+        return body
+
+    def bench_fields(self) -> dict[str, Any]:
+        return {"ignore_eos": True, **self._dialect.uncached()}
+
+    def pids(self) -> list[int]:
+        return self._record.pids()
+
+    def require_alive(self) -> None:
+        if self._launch.exit_code() is not None if self._launch else not is_held(self._record.lock):
+            self.close()
+            raise failure(f"The server of {self._name} died", self._record.output())
+
+    def close(self) -> None:
+        if self._launch:
+            self._launch.close()

@@ -1,0 +1,87 @@
+"""How a job and what is served share a card: the job borrows the server, or has it paused.
+
+Every claim is a file lock, so a job that dies gives everything back.
+"""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gatelab.backends.machine.cards import own_card
+from gatelab.backends.protocol import Progress
+from gatelab.store.files import is_held, locked
+from gatelab.store.folder import machine_folder
+from gatelab.store.lab.schema import Evict
+
+if TYPE_CHECKING:
+    from gatelab.backends.machine.launches import Record
+
+
+def occupant_lock(card: str) -> Path:
+    """Held by what is served, for as long as it has memory on the card."""
+    return machine_folder("serving") / f"occupant-{card}.lock"
+
+
+def claim_lock(card: str) -> Path:
+    """Held by a job that wants the card empty."""
+    return machine_folder("serving") / f"claim-{card}.lock"
+
+
+def loan_lock() -> Path:
+    """Held by a job that uses the served model's server, or by the keeper while it stops that."""
+    return machine_folder("serving") / "loan.lock"
+
+
+def quiet_lock() -> Path:
+    """Held while a bench times the served model, which then answers nobody else."""
+    return machine_folder("serving") / "quiet.lock"
+
+
+def keeping_quiet() -> AbstractContextManager[None]:
+    return locked(quiet_lock())
+
+
+class Room(ExitStack):
+    """A job's card. What it takes, it holds until the block ends."""
+
+    def __init__(self, evictions: Mapping[str, Evict], lab: Path, progress: Progress) -> None:
+        super().__init__()
+        self._evictions, self._lab, self._progress = evictions, lab, progress
+
+    def borrow(self, setup: str) -> "Record | None":
+        """Return the served model's server, if that has this setup."""
+        from gatelab.backends.machine.launches import offered
+        from gatelab.jobs.serving.wishes import read_wishes
+
+        def find() -> "Record | None":
+            wish = read_wishes().current
+            return offered(setup, wish.log) if wish and wish.state == "ready" else None
+
+        if not find():
+            return None
+        with ExitStack() as loan:
+            loan.enter_context(locked(loan_lock()))
+            if record := find():
+                self.push(loan.pop_all())
+                self._evict()
+        return record
+
+    def clear(self) -> None:
+        from gatelab.jobs.serving.reconcile import sweep
+
+        card = own_card().id
+        self.enter_context(locked(claim_lock(card)))
+        if is_held(occupant_lock(card)):
+            print("Pausing what is served, until the jobs are done.")
+            self._progress(0, 1, "pausing what is served")
+        with locked(occupant_lock(card)):
+            print(*(f"{problem}\n" for problem in sweep()), sep="", end="")
+        self._evict()
+
+    def _evict(self) -> None:
+        for name, table in self._evictions.items():
+            from gatelab.backends.machine.eviction import evict
+
+            self._progress(0, 1, f"evicting {name}")
+            evict(name, table, self._lab)

@@ -1,0 +1,65 @@
+"""A job's work on one model: load it once, bench it, and ask for the missing answers."""
+
+from collections import Counter
+from contextlib import closing, nullcontext
+
+from pydantic_core import to_json
+from sqlite_utils import Database
+
+from gatelab.backends.models import Model, OnThisMachine, Server
+from gatelab.backends.protocol import Allowance, Backend
+from gatelab.jobs.plan.book import Work, runtime_key
+from gatelab.jobs.serving.sharing import Room, keeping_quiet
+from gatelab.jobs.steps.progress import JobProgress
+from gatelab.store.db.answers import store_reply
+from gatelab.store.db.connection import remember
+from gatelab.store.records import Reply
+
+
+def work_on_model(db: Database, work: Work, room: Room, allowance: Allowance | None, progress: JobProgress) -> None:
+    model = work.model
+    assert model
+    if work.requests:
+        print(f"Asking {work.name}. Answers missing: {len(work.requests)}.")
+    borrowed = room.borrow(model.setup) if isinstance(model, Server) else None
+    if model.needs_card and not borrowed:
+        room.clear()
+    progress(0, len(work.requests), "loading")
+    with closing(model.open(borrowed) if isinstance(model, Server) else model.open()) as backend:
+        backend.allowance = allowance
+        if backend.runtime:
+            remember(db, runtime_key(model), lambda: backend.runtime)
+        # Benches first, while nothing else has warmed or filled the model.
+        with keeping_quiet() if borrowed and work.benches else nullcontext():
+            _bench(db, work, model, backend, progress)
+        _ask(db, work, backend, progress)
+
+
+def _bench(db: Database, work: Work, model: Model, backend: Backend, progress: JobProgress) -> None:
+    for key, bench in work.benches.items():
+        from gatelab.backends.bench import measure
+        from gatelab.backends.machine.facts import facts_of
+
+        print(f"Benching {work.name}.")
+        facts = facts_of(model.weights.fetch()) if isinstance(model, OnThisMachine) else None
+        found = measure(backend, model.name, bench, facts, progress)
+        store_reply(db, key, Reply(to_json(found).decode()))
+        progress(1, 1, "", kept=True)
+
+
+def _ask(db: Database, work: Work, backend: Backend, progress: JobProgress) -> None:
+    if not (keys := list(work.requests)):
+        return
+    causes = Counter[str | None]()
+    progress(0, len(keys), "")
+
+    def keep(index: int, reply: Reply) -> None:
+        store_reply(db, keys[index], reply)
+        causes[reply.cause] += 1
+        progress(causes.total(), len(keys), "", kept=True)
+
+    backend.ask(list(work.requests.values()), keep)
+    print(f"Answers stored: {causes.total()}.")
+    for cause, count in causes.items():
+        if cause:
+            print(f"{count} unscored: {cause}")

@@ -1,0 +1,56 @@
+"""Runs a frozen candidate in this process, with no queue and no stored answers."""
+
+from collections.abc import Sequence
+
+from gatelab.backends.models import Model, OnThisMachine
+from gatelab.backends.protocol import Backend
+from gatelab.jobs.plan.book import Answer, Book, Work
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.plan.goals import errand_answers
+from gatelab.jobs.plan.snapshot import Errand, Snapshot
+from gatelab.store.data.rows import Row
+from gatelab.store.data.tables import cell_text
+from gatelab.store.db.answers import store_reply
+from gatelab.store.db.connection import in_memory
+from gatelab.store.db.runs import Window
+from gatelab.store.folder import LabFolder
+
+
+class Standalone:
+    def __init__(self, snapshot: Snapshot, folder: LabFolder, errand: Errand) -> None:
+        self.backends: dict[str, Backend] = {}
+        self._snapshot, self._folder, self._errand = snapshot, folder, errand
+        self._db = in_memory()
+        self.candidate = self._experiment().candidate(errand.candidate)
+
+    def _experiment(self) -> Experiment:
+        return Experiment(self._snapshot, self._folder, Book(self._db, Window(since=0)))
+
+    @property
+    def models(self) -> list[Model]:
+        return self.candidate.models()
+
+    def backend(self, model: Model) -> Backend:
+        if model.setup not in self.backends:
+            for conversion in model.prepared.unmade if isinstance(model, OnThisMachine) else ():
+                from gatelab.backends.conversion.making import make
+
+                make(conversion, lambda *_: None)
+            self.backends[model.setup] = model.open()
+        return self.backends[model.setup]
+
+    def answers(self, texts: Sequence[str]) -> list[Answer]:
+        errand = self._errand.model_copy(update={"rows": [Row(str(n), cell_text(t)) for n, t in enumerate(texts)]})
+        self._db.execute("delete from answers")
+        while True:
+            experiment = self._experiment()
+            answers = errand_answers(experiment, errand)
+            if not (missing := experiment.book.missing):
+                return answers
+            for need, work in missing.items():
+                if work.model and all(missing[earlier].conversion for earlier in need.after):
+                    self._ask(work.model, work)
+
+    def _ask(self, model: Model, work: Work) -> None:
+        keys = list(work.requests)
+        self.backend(model).ask(list(work.requests.values()), lambda at, reply: store_reply(self._db, keys[at], reply))
