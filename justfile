@@ -143,6 +143,10 @@ retry *args:
 test *args:
     .venv/bin/pytest --numprocesses 2 --dist loadgroup "$@"
 
+# Run the tests that take minutes: Kubernetes, Ollama, NVFP4, and vLLM if GATELAB_TEST_VLLM names one
+test-long *args:
+    .venv/bin/pytest --numprocesses 2 --dist loadgroup -m long "$@"
+
 # Check style, types and imports
 lint:
     .venv/bin/ruff check .

@@ -6,6 +6,8 @@ import pytest
 
 from support import ROOT, Endpoint, Lab
 
+pytest_plugins = ["real"]
+
 # Two tests run at once, and torch's threads spin when they share cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -13,6 +15,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 @pytest.fixture(autouse=True)
 def own_machine_state(tmp_path, monkeypatch):
     monkeypatch.setenv("GATELAB_HOME", str(tmp_path / "machine"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    # No test may reach this machine's own Docker or cluster.
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-cluster"))
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import sys
 import textwrap
 import threading
 import time
+from collections.abc import Generator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -135,6 +136,21 @@ def completion(content, finish="stop", **choice):
     }
 
 
+def event_stream(chunks, usage, pause=0.0, before=0.0):
+    """A response that the endpoint sends a chunk at a time. Each chunk is a delta, or its content."""
+
+    def events():
+        yield {"choices": [{"delta": {"role": "assistant"}}]}
+        start = time.perf_counter() + before
+        for number, chunk in enumerate(chunks):
+            time.sleep(max(start + number * pause - time.perf_counter(), 0))
+            yield {"choices": [{"delta": chunk if isinstance(chunk, dict) else {"content": chunk}}]}
+        yield {"choices": [{"delta": {}, "finish_reason": "length"}]}
+        yield {"choices": [], "usage": usage}
+
+    return 200, (f": ping\n\ndata: {json.dumps(event)}\n\n".encode() for event in events()), {"Connection": "close"}
+
+
 def last_text(body):
     return body["messages"][-1]["content"]
 
@@ -158,12 +174,17 @@ class Endpoint:
                 reply = endpoint.script(body)
                 reply = completion(reply) if isinstance(reply, str) else reply
                 status, payload, headers = reply if isinstance(reply, tuple) else (200, reply, {})
-                payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+                if isinstance(payload, Generator):
+                    headers = {"Content-Type": "text/event-stream", **headers}
+                else:
+                    payload = [payload if isinstance(payload, bytes) else json.dumps(payload).encode()]
+                    headers = {"Content-Length": len(payload[0]), **headers}
                 self.send_response(status)
-                for name, value in {"Content-Length": len(payload), **headers}.items():
+                for name, value in headers.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(payload)
+                for part in payload:
+                    self.wfile.write(part)
 
             def log_message(self, *arguments):
                 pass

@@ -72,8 +72,8 @@ def _step(conversion: Conversion, source: Path) -> Step:
 
 
 def _quantizer(conversion: Conversion) -> str | None:
-    beside = conversion.quantizer_beside and shutil.which(Path(conversion.quantizer_beside).with_name("llama-quantize"))
-    return beside or shutil.which("llama-quantize")
+    server = conversion.quantizer_beside
+    return (server and shutil.which("llama-quantize", path=Path(server).parent)) or shutil.which("llama-quantize")
 
 
 def _require_sound(conversion: Conversion, source: Path) -> None:

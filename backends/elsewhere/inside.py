@@ -55,6 +55,7 @@ def _run(scratch: Path, task: dict[str, Any], in_layer: bool) -> None:
         _report(scratch, "progress", [0, 1, "preparing its environment"])
         python = _layered_python(Path(task["layer"]), task["requirements"])
         os.execv(python, [python, "-P", "-u", "-m", "gatelab.backends.elsewhere.inside", str(scratch), "in-layer"])
+    _report(scratch, "progress", [0, 1, "working"])
     module, _, name = task["function"].partition(":")
     function = getattr(import_module(module), name)
     function(Path(task["out"]), lambda *progress: _report(scratch, "progress", progress), **task["arguments"])

@@ -40,6 +40,11 @@ class Complaint:
         return self.status == 413 or (bool(_TOO_LONG.search(self._words)) and "max_tokens" not in self._words)
 
     @property
+    def of_the_answer(self) -> bool:
+        """llama-server's, for one that is not UTF-8 or breaks its template's form. It would only do so again."""
+        return self.status == 500 and self.message.startswith("Failed to parse input at pos")
+
+    @property
     def of_a_spent_quota(self) -> bool:
         """Waiting a minute will not mend it."""
         return self.status == 429 and bool(_SPENT_QUOTA.search(self._payload))

@@ -116,6 +116,8 @@ class Connection:
                 f"{self.place} has used up its quota ({said}). Once there is more, run the command again; "
                 "the answers so far are kept."
             )
+        if complaint.of_the_answer:
+            return Unanswered("the server could not read what the model wrote", said, transient=False)
         if status in _WORTH_RETRYING or status >= 500:
             if (wait := complaint.wait) is not None:
                 self.quiet_until = max(self.quiet_until, time.monotonic() + min(wait, LONGEST_DELAY))

@@ -13,7 +13,7 @@ import aiohttp
 
 from gatelab.backends.http import ollama
 from gatelab.backends.http.completions import read_completion, request_body
-from gatelab.backends.http.connection import LONGEST_DELAY, Connection, Unanswered, Unreachable
+from gatelab.backends.http.connection import CHAT, LONGEST_DELAY, Connection, Unanswered, Unreachable
 from gatelab.backends.http.failures import Failures, Outcome
 from gatelab.backends.http.keys import Key
 from gatelab.backends.http.streams import timed_stream
@@ -46,9 +46,9 @@ class OpenAIBackend(Backend):
     def body(self, request: Request) -> dict[str, Any]:
         return request_body(request)
 
-    def bench_fields(self) -> dict[str, Any]:
-        """Hosted APIs refuse those that force a length or switch a cache off."""
-        return {}
+    async def to_be_timed(self, session: aiohttp.ClientSession, request: Request) -> tuple[str, dict[str, Any]]:
+        """Return a path and a body. Hosted APIs refuse the fields that force a length or switch a cache off."""
+        return CHAT, self.body(request)
 
     def pids(self) -> list[int]:
         return []
@@ -159,9 +159,10 @@ class OpenAIBackend(Backend):
         raise WorkError(f"{self.connection.place} cannot be timed: {failed}.")
 
     async def _time(self, session: aiohttp.ClientSession, request: Request) -> Timing:
-        body = self.body(request) | {"stream": True, "stream_options": {"include_usage": True}} | self.bench_fields()
-        async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
-            timing = await timed_stream(*accepted)
+        path, body = await self.to_be_timed(session, request)
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body, path) as sent:
+            timing = await timed_stream(*sent)
             bill.tokens = timing.prompt_tokens, timing.tokens + timing.hidden_tokens
         return timing
 

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from aiohttp import ClientSession
+
 from gatelab.backends.conversion.plan import Prepared
+from gatelab.backends.http.connection import CHAT
 from gatelab.backends.http.openai import OpenAIBackend
 from gatelab.backends.machine.facts import facts_of
 from gatelab.backends.machine.launches import Launch, Record
@@ -48,8 +51,13 @@ class ServerBackend(OpenAIBackend):
             body |= self._dialect.constraint(request.frame.names)
         return body
 
-    def bench_fields(self) -> dict[str, Any]:
-        return {"ignore_eos": True, **self._dialect.uncached()}
+    async def to_be_timed(self, session: ClientSession, request: Request) -> tuple[str, dict[str, Any]]:
+        body = self.body(request) | {"ignore_eos": True, **self._dialect.uncached()}
+        if not self._dialect.template_path:
+            return CHAT, body
+        async with self.connection.post(session, body, {}, self._dialect.template_path) as (response, _):
+            del body["messages"]
+            return "completions", body | {"prompt": (await response.json())["prompt"]}
 
     def pids(self) -> list[int]:
         return self._record.pids()

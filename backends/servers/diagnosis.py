@@ -22,7 +22,7 @@ _PREFIX = re.compile(
     r"^(\(\w[^()]{0,40} pid=\d+\) |\[rank\d+\]: ?|(ERROR|WARNING|INFO|CRITICAL) [\d-]+ [\d:.]+ \[[^\]]{1,120}\] ?"
     r"|[\d.]{10,16} [DIWE] )+"
 )
-_ONLY_A_WARNING = re.compile(r"\b(WARNING|WARN|INFO|\w+Warning)\b|^[\d.]+ [IW] ")
+_ONLY_A_WARNING = re.compile(r"\b(WARNING|WARN|INFO|\w+Warning)\b|^warning: |^[\d.]+ [IW] ")
 _WRAPPER = re.compile(
     r"Engine core initialization failed|Worker failed with error|failed to load model|exiting due to|See root cause"
     r"|EngineCore failed to start|WorkerProc initialization failed|^Traceback|^\s|^\[gatelab\]|failed to create context"

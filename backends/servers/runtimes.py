@@ -27,7 +27,7 @@ class Runtime:
 
 
 def installed(name: str) -> str | None:
-    return shutil.which(name) or shutil.which(Path(sys.executable).with_name(name))
+    return shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
 
 
 def find_runtime(spec: ServerModel, root: Path, remember: Remember) -> Runtime:

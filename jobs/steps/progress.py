@@ -15,7 +15,7 @@ class JobProgress:
         self._db = db
         self._job_id = job_id
         self._saved = 0.0
-        self._last = -1, ""
+        self._last = self._last_logged = -1, ""
         self._logged = time.monotonic()
 
     def __call__(self, done: int, total: int, note: str, kept: bool = False) -> None:
@@ -26,6 +26,6 @@ class JobProgress:
             update_job(self._db, self._job_id, done=done, total=total, note=note)
             if kept:
                 update_job(self._db, self._job_id, crashes=0)
-        if now - self._logged > _LOG_EVERY:
-            self._logged = now
+        if now - self._logged > _LOG_EVERY and (done, note) != self._last_logged:
+            self._logged, self._last_logged = now, (done, note)
             print(f"{done} of {total} {note}".strip())

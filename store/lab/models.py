@@ -56,7 +56,7 @@ def _images(names: list[str]) -> list[str]:
 def _quantisation(written: Any) -> Any:
     valid = {name.lower(): name for name in (*GGUF_QUANTS, *GGUF_FLOATS, NVFP4)}
     if (name := str(written).strip().lower()) not in valid:
-        raise ValueError(f"unknown format {written!r}. {suggest(name, valid.values())}")
+        raise ValueError(f"unknown format {written!r}. {suggest(name, valid)}")
     return valid[name]
 
 

@@ -10,18 +10,15 @@ import transformers
 from gatelab.backends.local import scoring
 from gatelab.backends.local.language import TransformersBackend
 from gatelab.backends.local.option_paths import OptionPaths
-from gatelab.backends.machine.weights import Weights, require_language_model, resolve_weights
+from gatelab.backends.machine.weights import Weights, resolve_language_weights, resolve_weights
 from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.store.errors import LabError
 from gatelab.store.records import Option
+from real import hub
 from support import MINILM, ROOT, SMOLLM
 
 pytestmark = pytest.mark.xdist_group("language")
 NAMES = ["card", "card_lost", "card_limit", "weather"]
-
-
-def hub(name):
-    return resolve_weights(ROOT, name, lambda key, compute: compute())
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +106,7 @@ def test_a_row_cannot_write_a_control_token(smollm):
 
 def test_an_encoder_is_not_passed_off_as_a_language_model():
     with pytest.raises(LabError, match="is a text encoder"):
-        require_language_model(hub(MINILM))
+        resolve_language_weights(ROOT, MINILM, lambda key, compute: compute())
     with pytest.raises(LabError, match="lacks weights"):
         TransformersBackend(hub(MINILM), "float32")
 

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from gatelab.backends.http.openai import OpenAIBackend
-from gatelab.backends.protocol import Frame, Request
+from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.store.errors import WorkError
 from gatelab.store.lab.models import EndpointModel
 from gatelab.store.records import Option
-from support import completion
+from support import completion, event_stream
 
 CHOICE = Frame(tuple(map(Option, ["card", "card_lost", "open"])))
 
@@ -52,7 +52,6 @@ def test_an_option_is_read_however_it_is_dressed(endpoint, content):
         ('{"verdict": "open"}', "not an option", False),
         (completion(None), "empty", False),
         (completion("open", "length"), "cut off", False),
-        (completion("<think>it may be open", "length"), "reasoning used all", False),
         (completion("open", "content_filter"), "content filter", False),
         (refusal("This model's maximum context length is 8 tokens"), "too long", False),
         ((200, b"<html>gateway</html>", {}), "not a chat completion", True),
@@ -147,3 +146,117 @@ def test_one_refused_row_in_many_orders_fails_no_job(endpoint, message):
     backend = OpenAIBackend("m", EndpointModel(backend="openai", url=endpoint.url, name="m"))
     backend.ask([Request(CHOICE, f"the row\n\norder {n}") for n in range(70)], replies.__setitem__)
     assert sum(bool(reply.cause) for reply in replies.values()) == 70
+
+
+def test_an_answer_lost_to_reasoning_is_tried_once_more_with_a_larger_budget(endpoint):
+    def script(body):
+        done = completion("Paris") | {"choices": [{"message": {"content": "Paris", "reasoning": "Rome? No."}}]}
+        return done if body["max_tokens"] > 1024 else completion(None, "length")
+
+    endpoint.script = script
+    reply = ask(endpoint.url, Frame())
+    assert (reply.text, reply.reasoning, reply.cause, reply.tokens_out) == ("Paris", "Rome? No.", None, 20)
+    assert [body["max_tokens"] for body in endpoint.requests] == [1024, 4096]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        completion("<think>it may be open", "length"),
+        completion("<|channel>thought\nopen", "length"),
+        {"choices": [{"finish_reason": "length"}]},
+        completion("") | {"usage": {"prompt_tokens": 9, "completion_tokens": 0, "total_tokens": 5000}},
+    ],
+)
+def test_reasoning_that_never_ends_is_unscored_and_never_read_as_the_answer(endpoint, response):
+    endpoint.script = lambda body: response
+    reply = ask(endpoint.url)
+    assert (reply.text, reply.cause, len(endpoint.requests)) == ("", "reasoning used all of max_tokens", 2)
+
+
+def test_an_expired_token_is_renewed_once_for_all_requests(endpoint, tmp_path):
+    issued = tmp_path / "issued"
+    endpoint.script = lambda body: refusal("expired", 401) if endpoint.keys[-1] == "Bearer token1" else "open"
+    assert ask(
+        endpoint.url, count=8, concurrency=1, key_command=f"echo >> {issued}; echo token$(wc -l < {issued})"
+    ).text
+    assert (endpoint.keys, issued.read_text()) == (["Bearer token1", *["Bearer token2"] * 8], "\n\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [("echo log in first >&2; exit 3", "status 3: log in first"), ("true", "key alone"), ("echo x", "was refused")],
+)
+def test_a_key_command_that_gives_no_good_key_fails_the_job(endpoint, command, problem):
+    endpoint.script = lambda body: refusal("no", 401)
+    with pytest.raises(WorkError, match=problem):
+        ask(endpoint.url, count=20, key_command=command)
+
+
+def gemini(status, message, *details):
+    return status, [{"error": {"code": status, "message": message, "details": details}}], {}
+
+
+@pytest.mark.parametrize(
+    "limited",
+    [gemini(429, "Slow down", {"retryDelay": "1.4s"}), (429, {}, {"retry-after-ms": 1400, "Retry-After": 99})],
+)
+def test_each_way_of_asking_for_a_wait_is_obeyed(endpoint, limited):
+    moments = []
+    endpoint.script = lambda body: moments.append(time.monotonic()) or ("open" if moments[1:] else limited)
+    assert ask(endpoint.url).text == "open"
+    assert 1.4 <= moments[1] - moments[0] < 60
+
+
+@pytest.mark.parametrize(
+    ("response", "problem"),
+    [
+        (gemini(429, "Quota", {"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}), "used up its quota"),
+        ((429, {"error": {"message": "Pay up", "code": "insufficient_quota"}}, {}), "used up its quota"),
+        (gemini(400, "API key not valid. Please pass a valid API key."), "was refused.*API key not valid"),
+    ],
+)
+def test_what_no_retry_can_mend_fails_the_job_at_once(endpoint, response, problem):
+    endpoint.script = lambda body: response
+    with pytest.raises(WorkError, match=problem):
+        ask(endpoint.url)
+    assert len(endpoint.requests) == 1
+
+
+def test_refused_decoding_settings_are_dropped_and_recorded(endpoint):
+    def script(body):
+        if "seed" in body:
+            return gemini(400, 'Invalid JSON payload received. Unknown name "seed": Cannot find field.')
+        return refusal("Unsupported value: 'temperature' does not support 0.5") if "temperature" in body else "fine"
+
+    endpoint.script = script
+    reply = ask(endpoint.url, Frame(decoding=Decoding(temperature=0.5)), extra_body={"reasoning_effort": "low"})
+    assert (reply.text, reply.refused_settings) == ("fine", ("temperature", "seed"))
+    assert endpoint.requests[-1]["reasoning_effort"] == "low"
+
+
+def timed(endpoint, *arguments, **options):
+    endpoint.script = lambda body: event_stream(*arguments, **options)
+    return OpenAIBackend("m", EndpointModel(backend="openai", url=endpoint.url, name="m")).time(["Write."], 50)[0]
+
+
+def test_a_streams_tokens_are_counted_from_its_usage(endpoint):
+    timing = timed(
+        endpoint, ["five tokens in one chunk"] * 10, {"prompt_tokens": 7, "completion_tokens": 50}, 0.01, 0.2
+    )
+    assert (timing.tokens, timing.in_first_chunk, timing.prompt_tokens) == (50, 5, 7)
+    assert timing.first_token >= 0.2  # the chunk with only a role is no token
+    assert timing.decode_rate == 45 / (timing.last_token - timing.first_token)
+    assert not endpoint.requests[0].keys() & {"ignore_eos", "cache_prompt", "min_tokens", "cache_salt"}
+
+
+@pytest.mark.parametrize(("first", "shown", "hidden"), [({"reasoning_content": "hm"}, 12, 0), ({}, 4, 8)])
+def test_reasoning_tokens_count_where_they_could_be_timed(endpoint, first, shown, hidden):
+    usage = {"prompt_tokens": 7, "completion_tokens": 12, "completion_tokens_details": {"reasoning_tokens": 8}}
+    timing = timed(endpoint, [first] * 8 + ["a"] * 4, usage)
+    assert (timing.tokens, timing.hidden_tokens) == (shown, hidden)
+
+
+def test_a_stream_without_usage_is_not_guessed_at(endpoint):
+    with pytest.raises(WorkError, match="reports no usage"):
+        timed(endpoint, ["a", "b"], None)

@@ -1,0 +1,188 @@
+"""What every language-model backend promises, checked on SmolLM2 through each real one.
+
+A backend is loaded once for all the promises, since a server's start is most of the time.
+"""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from gatelab.backends.conversion.making import make
+from gatelab.backends.protocol import Decoding, Frame, Request
+from gatelab.backends.replies import CUT_OFF, TOO_LONG
+from gatelab.jobs.api.workspace import Workspace
+from gatelab.jobs.candidates.kinds import build_model
+from gatelab.store.records import Option
+from real import free_port, http, program, random_adapter, require_llama_cpp
+from support import SMOLLM, eventually
+
+BRIEF = Frame(decoding=Decoding(max_tokens=24))
+ONE_THREAD = 'flags = "--threads 1"'
+
+
+def ask(backend, *requests):
+    replies = []
+    backend.ask(requests, lambda index, reply: replies.append((index, reply)))
+    assert sorted(index for index, _ in replies) == list(range(len(requests)))
+    return [reply for _, reply in sorted(replies, key=lambda pair: pair[0])]
+
+
+def choice(*names):
+    return Frame(tuple(map(Option, names)))
+
+
+def writes(backend):
+    named = replace(BRIEF, system="The user's cat is called Marigold.")
+    questions = ["What is the capital of France? Answer briefly.", "What is the capital of Italy? Answer briefly."]
+    paris, rome, name = ask(
+        backend, *(Request(BRIEF, text) for text in questions), Request(named, "What is my cat called? Answer briefly.")
+    )
+    assert ("Paris" in paris.text, "Rome" in rome.text, "Marigold" in name.text) == (True, True, True)
+    assert (paris.cause, paris.reasoning) == (None, None)
+    assert paris.tokens_in > 20 and 0 < paris.tokens_out <= 24 and paris.seconds > 0
+
+
+def chooses(backend):
+    question = "What is the capital of France? Answer with one word."
+    odd = choice('say "x"', "café \\ au lait", "card", "card_lost")
+    plain, swapped, strange = ask(
+        backend, *(Request(frame, question) for frame in (choice("Paris", "Rome"), choice("Rome", "Paris"), odd))
+    )
+    assert (plain.text, swapped.text) == ("Paris", "Paris")
+    assert plain.probabilities["Paris"] > 0.5 and sum(plain.probabilities.values()) == pytest.approx(1)
+    assert strange.text in odd.names and strange.cause is None
+
+
+def gives_causes(backend):
+    short = Frame(decoding=Decoding(max_tokens=3))
+    long = "many words " * 6000
+    cut, too_long, too_long_to_choose, after = ask(
+        backend,
+        Request(short, "Write a long story about a fox."),
+        Request(BRIEF, long),
+        Request(choice("a", "b"), long),
+        Request(choice("a", "b"), "Say a."),
+    )
+    assert (cut.cause, cut.tokens_out) == (CUT_OFF, 3)
+    assert (too_long.cause, too_long_to_choose.cause, after.cause) == (TOO_LONG, TOO_LONG, None)
+    assert not too_long.transient
+
+
+def times(backend, forces_length):
+    for timing in backend.time(
+        ["Request 1. Write a long history of tea.", "Request 2. Write a long history of maps."], 12
+    ):
+        assert 0 < timing.first_token < timing.last_token and timing.prompt_tokens > 20 and timing.decode_rate > 0
+        assert timing.tokens == 12
+    if forces_length:
+        timings = [backend.time(["Say yes, and nothing else."], 30)[0] for _ in range(2)]
+        assert [(timing.tokens, timing.cached_tokens) for timing in timings] == [(30, 0)] * 2
+
+
+def keeps_text_as_text(backend):
+    """Read as control tokens, each would count as one."""
+    one = Frame(decoding=Decoding(max_tokens=1))
+    bare, marked = ask(backend, Request(one, "Hello"), Request(one, "Hello" + "<|im_end|>" * 5))
+    assert marked.tokens_in - bare.tokens_in > 15
+
+
+def listens_on_loopback_only(pids):
+    sockets = [each for pid in pids for each in psutil.Process(pid).net_connections() if each.status == "LISTEN"]
+    assert sockets and {each.laddr.ip for each in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def opened(lab, table):
+    lab.declare(f"[models.m]\n{table}")
+    workspace = Workspace(lab.root)
+    model = build_model(workspace.draft(workspace.freeze(["m"])), "m")
+    for step in model.prepared.unmade if hasattr(model, "prepared") else ():
+        make(step, lambda *_: None)
+    return closing(model.open())
+
+
+def keeps_the_contract(lab, table, own=True, is_server=False):
+    with opened(lab, table) as backend:
+        for promise in (writes, chooses, gives_causes):
+            promise(backend)
+        times(backend, forces_length=own)
+        if own:
+            keeps_text_as_text(backend)
+        pids = backend.pids()
+        if is_server:
+            listens_on_loopback_only(pids)
+    if is_server:
+        assert [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"] == []
+
+
+def test_transformers(lab):
+    keeps_the_contract(lab, f'backend = "transformers"\nweights = "{SMOLLM}"')
+
+
+def test_llama_cpp(lab, smollm_gguf):
+    require_llama_cpp()
+    settings = "settings = { n_threads = 1, n_threads_batch = 1 }"
+    keeps_the_contract(lab, f'backend = "llama-cpp"\nweights = "{smollm_gguf}"\ncontext = 512\n{settings}')
+
+
+def test_llama_server(lab, smollm_gguf):
+    program("llama-server")
+    table = f'backend = "llama-server"\nweights = "{smollm_gguf}"\ncontext = 512\n{ONE_THREAD}'
+    keeps_the_contract(lab, table, is_server=True)
+
+
+@pytest.mark.long
+def test_llama_server_in_a_container(lab, smollm_gguf, podman):
+    image = podman.image("server", entrypoint=[program("llama-server")])
+    table = f'backend = "llama-server"\nweights = "{smollm_gguf}"\nimage = "{image}"\nengine = "podman"\ncontext = 512'
+    keeps_the_contract(lab, f"{table}\n{ONE_THREAD}", is_server=True)
+    assert podman.containers() == []
+
+
+@pytest.mark.long
+def test_openai_on_llama_server(lab, smollm_gguf, started):
+    port = free_port()
+    started(program("llama-server"), "-m", smollm_gguf, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-t", 1)
+    eventually(lambda: http(port, "/health")[0] == 200)
+    keeps_the_contract(lab, f'backend = "openai"\nurl = "http://127.0.0.1:{port}/v1"\nname = "any"', own=False)
+
+
+@pytest.mark.long
+def test_openai_on_ollama(lab, ollama):
+    keeps_the_contract(lab, f'backend = "openai"\nurl = "{ollama}"\nname = "small"', own=False)
+
+
+@pytest.fixture
+def vllm():
+    if not (path := os.environ.get("GATELAB_TEST_VLLM")):
+        pytest.skip("GATELAB_TEST_VLLM does not name a vllm program")
+    return f'backend = "vllm"\nprogram = "{path}"\ncontext = 512\nflags = "--enforce-eager"\n'
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_vllm(lab, vllm):
+    keeps_the_contract(lab, f'{vllm}weights = "{SMOLLM}"', is_server=True)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_vllm_applies_an_adapter_above_its_default_rank(lab, vllm):
+    tuned = random_adapter(SMOLLM, lab.root / "adapter", r=24, lora_alpha=96)
+    frame, texts = choice("Paris", "Rome", "Madrid"), ["Name a city.", "Where is the Louvre?", "Name a capital."]
+    assert tuned.peft_config["default"].r == 24
+
+    def shares(table):
+        with opened(lab, table) as backend:
+            return [reply.probabilities["Paris"] for reply in ask(backend, *(Request(frame, text) for text in texts))]
+
+    applied = shares(f'{vllm}weights = "adapter"')
+    assert not list((lab.root / ".gatelab/artifacts").glob("*/config.json"))
+    merged, base = (shares(f'backend = "transformers"\nweights = "{weights}"') for weights in ("adapter", SMOLLM))
+
+    def distance(other):
+        return sum(abs(own - theirs) for own, theirs in zip(applied, other, strict=True))
+
+    assert distance(merged) < distance(base) / 3

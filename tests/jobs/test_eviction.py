@@ -1,0 +1,92 @@
+import pytest
+
+from real import program, server
+from support import eventually, gate, probes
+
+COMMANDS = '[evict.own]\nstop = "echo stop >> events"\nrestore = "test ! -e jammed && echo restore >> events"\n'
+
+
+def with_jobs(lab, weights, evict, script=""):
+    """Two jobs on the card, whose server first runs a script."""
+    lab.write("server", f'#!/bin/sh\necho start >> events\n{script}\nexec {program("llama-server")} "$@"\n')
+    (lab.root / "server").chmod(0o755)
+    models = [server(name, weights, f'program = "server"\ncontext = {size}') for name, size in (("a", 256), ("b", 512))]
+    probes(lab, 1, *models, evict, gate(["a", "b"], ["s.match >= 0%"]))
+
+
+def events(lab):
+    return (lab.root / "events").read_text().split() if (lab.root / "events").exists() else []
+
+
+@pytest.mark.parametrize(("script", "status"), [("", 0), ("exit 1", 4)])
+def test_commands_evict_before_the_first_job_and_restore_after_the_last(lab, tiny_gguf, script, status):
+    with_jobs(lab, tiny_gguf, COMMANDS, script)
+    lab("run", status=status)
+    assert events(lab) == ["stop", "start", "start", "restore"]
+
+
+def test_nothing_is_evicted_for_a_job_that_needs_no_card(lab, endpoint):
+    probes(lab, 1, endpoint.model(), COMMANDS, gate(["hosted"], ["s.match >= 0%"]))
+    lab("run")
+    assert events(lab) == []
+
+
+def test_a_restore_that_fails_is_reported_and_tried_again(lab, tiny_gguf):
+    with_jobs(lab, tiny_gguf, COMMANDS, "touch jammed; exit 1")
+    assert "Could not restore" in lab("run", status=4).err
+    (lab.root / "jammed").unlink()
+    assert (lab("jobs").err, events(lab)[-1], events(lab).count("restore")) == ("", "restore", 1)
+
+
+def test_a_crash_of_everything_is_mended_from_outside_the_lab(lab, tiny_gguf):
+    with_jobs(lab, tiny_gguf, COMMANDS, "sleep 600")
+    lab("run", "--detach")
+    eventually(lambda: events(lab) == ["stop", "start"])
+    assert len(lab("doctor", "--json").json["evicted"]) == 1
+    lab.kill("gatelab.jobs")
+    eventually(lambda: lab("doctor", "--json").json["evicted"] == [])
+    assert (events(lab), lab.processes("sleep")) == (["stop", "start", "restore"], [])
+
+
+def workloads(cluster):
+    pod = {"containers": [{"name": "c", "image": "none"}]}
+    template = {"metadata": {"labels": {"app": "chat"}}, "spec": pod}
+    spec = {"replicas": 2, "selector": {"matchLabels": {"app": "chat"}}, "template": template}
+    for kind, version, name, body in (("Deployment", "apps/v1", "chat", spec), ("Pod", "v1", "lone", pod)):
+        cluster("create", "-f-", given={"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": body})
+    eventually(lambda: len(cluster("get", "pods", "-oname").split()) == 3)
+
+
+@pytest.mark.long
+def test_kubernetes_workloads_come_back_after_success_cancel_and_a_crash(
+    lab, tiny_gguf, cluster, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("KUBECACHEDIR", str(tmp_path / "kube-cache"))
+    workloads(cluster)
+    evict = f'[evict.k3s]\nworkloads = ["deployment/chat", "pod/lone"]\nkubeconfig = "{cluster.config}"\n'
+    script = f"kubectl --kubeconfig={cluster.config} get pods -oname | wc -l >> events; test ! -e hold || sleep 600"
+    with_jobs(lab, tiny_gguf, evict, script)
+
+    def is_restored():
+        return cluster.get("deployment/chat")["spec"]["replicas"] == 2 and bool(cluster.get("pod/lone"))
+
+    (lab.root / "hold").touch()
+    for end in ("cancel", "crash"):
+        (lab.root / "events").unlink(missing_ok=True)
+        jobs = lab("run", "--detach", "--json").json["jobs"]
+        eventually(lambda: events(lab) == ["start", "0"])
+        assert (cluster.get("deployment/chat")["spec"]["replicas"], cluster.get("pod/lone")) == (0, None)
+        if end == "cancel":
+            lab("cancel", *jobs)
+        else:
+            lab.kill("gatelab.jobs")
+            eventually(lambda: lab("doctor", "--json").json["evicted"] == [])
+        assert is_restored()
+
+    (lab.root / "hold").unlink()
+    lab("wait")
+    assert (events(lab)[2:], is_restored()) == (["start", "0", "start", "0"], True)
+
+    lab.edit('"pod/lone"', '"pod/absent"')
+    assert "has no pod/absent" in lab("ask", "a", "Hello", status=4).err
+    assert is_restored()
