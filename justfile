@@ -165,6 +165,10 @@ clinc *args:
 overhead *args:
     @.venv/bin/python -P benchmarks/overhead.py "$@"
 
+# Compare a bench's decode speed with llama-server's own timings
+clock *args:
+    @.venv/bin/python -P benchmarks/clock.py "$@"
+
 # Compare the estimated and the measured memory of some encoder recipes
 memory *args:
     @.venv/bin/python -P benchmarks/memory.py "$@"

@@ -203,7 +203,10 @@ def ollama(started, tmp_path, smollm_gguf):
     settings = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1", "HOME": str(tmp_path)}
     daemon = started(program("ollama"), "serve", **settings)
     eventually(lambda: http(port, "/")[0] == 200)
-    (tmp_path / "Modelfile").write_text(f"FROM {smollm_gguf}\nPARAMETER num_ctx 512\nPARAMETER num_thread 1\n")
+    turns = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+    lines = [f"FROM {smollm_gguf}", f'TEMPLATE """{turns}"""', "PARAMETER num_ctx 512", "PARAMETER num_thread 1"]
+    system = "SYSTEM You are a helpful AI assistant named SmolLM, trained by Hugging Face"  # its template's default
+    (tmp_path / "Modelfile").write_text("\n".join([*lines, system]))
     create = ["ollama", "create", "small", "-f", tmp_path / "Modelfile"]
     subprocess.run(create, env=os.environ | settings, check=True, capture_output=True)
     yield f"http://127.0.0.1:{port}/v1"

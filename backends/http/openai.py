@@ -13,7 +13,7 @@ import aiohttp
 
 from gatelab.backends.http import ollama
 from gatelab.backends.http.completions import read_completion, request_body
-from gatelab.backends.http.connection import CHAT, LONGEST_DELAY, Connection, Unanswered, Unreachable
+from gatelab.backends.http.connection import LONGEST_DELAY, Connection, Unanswered, Unreachable
 from gatelab.backends.http.failures import Failures, Outcome
 from gatelab.backends.http.keys import Key
 from gatelab.backends.http.streams import timed_stream
@@ -46,9 +46,9 @@ class OpenAIBackend(Backend):
     def body(self, request: Request) -> dict[str, Any]:
         return request_body(request)
 
-    async def to_be_timed(self, session: aiohttp.ClientSession, request: Request) -> tuple[str, dict[str, Any]]:
-        """Return a path and a body. Hosted APIs refuse the fields that force a length or switch a cache off."""
-        return CHAT, self.body(request)
+    def bench_fields(self) -> dict[str, Any]:
+        """Hosted APIs refuse those that force a length or switch a cache off."""
+        return {}
 
     def pids(self) -> list[int]:
         return []
@@ -138,14 +138,14 @@ class OpenAIBackend(Backend):
             self.allowance.settle(most, price.of(*bill.tokens))
 
     def time(self, prompts: Sequence[str], tokens: int) -> list[Timing]:
-        frame = Frame(decoding=Decoding(max_tokens=tokens))
-        return asyncio.run(self._time_all([Request(frame, prompt) for prompt in prompts]))
+        return asyncio.run(self._time_all(prompts, Frame(decoding=Decoding(max_tokens=tokens))))
 
-    async def _time_all(self, requests: list[Request]) -> list[Timing]:
-        """A round in which any stream fails is timed again, whole."""
+    async def _time_all(self, prompts: Sequence[str], frame: Frame) -> list[Timing]:
+        """A round in which any stream fails is timed again, whole, on prompts that no cache has seen."""
         async with self.connection.session(streaming=True) as session:
             for attempt in range(self._spec.retries + 1):
                 await self._wait_for_turn(attempt)
+                requests = [Request(frame, f"Try {attempt + 1}. {text}" if attempt else text) for text in prompts]
                 ends = await asyncio.gather(*(self._time(session, r) for r in requests), return_exceptions=True)
                 if not (failed := next((end for end in ends if isinstance(end, BaseException)), None)):
                     return [end for end in ends if isinstance(end, Timing)]
@@ -159,10 +159,9 @@ class OpenAIBackend(Backend):
         raise WorkError(f"{self.connection.place} cannot be timed: {failed}.")
 
     async def _time(self, session: aiohttp.ClientSession, request: Request) -> Timing:
-        path, body = await self.to_be_timed(session, request)
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-        async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body, path) as sent:
-            timing = await timed_stream(*sent)
+        body = self.body(request) | {"stream": True, "stream_options": {"include_usage": True}} | self.bench_fields()
+        async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
+            timing = await timed_stream(*accepted)
             bill.tokens = timing.prompt_tokens, timing.tokens + timing.hidden_tokens
         return timing
 

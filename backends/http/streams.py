@@ -31,7 +31,7 @@ async def timed_stream(response: aiohttp.ClientResponse, sent_at: float) -> Timi
                 thought = delta.get("reasoning") or delta.get("reasoning_content") or ""
                 thought_aloud |= bool(thought)
                 finished |= bool(choice.get("finish_reason"))
-                if text := thought + (delta.get("content") or choice.get("text") or ""):
+                if text := thought + (delta.get("content") or ""):
                     texts.append(text)
                     first = first or now
                 # Past its end mark, a model may write tokens that have no text.

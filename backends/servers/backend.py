@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from aiohttp import ClientSession
-
 from gatelab.backends.conversion.plan import Prepared
-from gatelab.backends.http.connection import CHAT
 from gatelab.backends.http.openai import OpenAIBackend
 from gatelab.backends.machine.facts import facts_of
 from gatelab.backends.machine.launches import Launch, Record
@@ -43,6 +40,8 @@ class ServerBackend(OpenAIBackend):
     def body(self, request: Request) -> dict[str, Any]:
         body = super().body(request) | self._dialect.sampling
         body["messages"] = self._controls.defused(body["messages"])
+        if self.context and body["max_tokens"] >= self.context:  # vLLM refuses that, and the context ends it sooner
+            del body["max_tokens"]
         if switches := self._switches | request.template_switches(self._thinking):
             body["chat_template_kwargs"] = switches
         if request.frame.options and self._offer.constrains:
@@ -51,13 +50,8 @@ class ServerBackend(OpenAIBackend):
             body |= self._dialect.constraint(request.frame.names)
         return body
 
-    async def to_be_timed(self, session: ClientSession, request: Request) -> tuple[str, dict[str, Any]]:
-        body = self.body(request) | {"ignore_eos": True, **self._dialect.uncached()}
-        if not self._dialect.template_path:
-            return CHAT, body
-        async with self.connection.post(session, body, {}, self._dialect.template_path) as (response, _):
-            del body["messages"]
-            return "completions", body | {"prompt": (await response.json())["prompt"]}
+    def bench_fields(self) -> dict[str, Any]:
+        return {"ignore_eos": True, **self._dialect.uncached()}
 
     def pids(self) -> list[int]:
         return self._record.pids()

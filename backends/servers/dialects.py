@@ -56,8 +56,6 @@ class Dialect(ABC):
     ambient: ClassVar[tuple[str, ...]]
     """Variables of the user's shell that would change it unseen."""
     sampling: ClassVar[dict[str, Any]] = {}
-    template_path: ClassVar[str | None] = None
-    """With it, a bench goes round the chat parser, which fails on what a model may write past its end mark."""
 
     @abstractmethod
     def lead(self, load: Load, entrypoint: Sequence[str]) -> list[str]:
@@ -157,7 +155,6 @@ class LlamaServer(Dialect):
     env: ClassVar = {"LLAMA_ARG_CACHE_RAM": "0", "LLAMA_ARG_NO_WEBUI": "1", "LLAMA_ARG_JINJA": "1"}
     ambient = ("LLAMA_ARG_", "LLAMA_API_KEY")
     sampling: ClassVar = {"top_k": 0, "min_p": 0}
-    template_path = "../apply-template"
 
     def lead(self, load: Load, entrypoint: Sequence[str]) -> list[str]:
         last = Path(entrypoint[-1]).name if entrypoint else ""

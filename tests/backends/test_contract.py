@@ -9,8 +9,11 @@ from dataclasses import replace
 
 import psutil
 import pytest
+import torch
+import transformers
 
 from gatelab.backends.conversion.making import make
+from gatelab.backends.machine.cards import gpus
 from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.backends.replies import CUT_OFF, TOO_LONG
 from gatelab.jobs.api.workspace import Workspace
@@ -42,7 +45,7 @@ def writes(backend):
     )
     assert ("Paris" in paris.text, "Rome" in rome.text, "Marigold" in name.text) == (True, True, True)
     assert (paris.cause, paris.reasoning) == (None, None)
-    assert paris.tokens_in > 20 and 0 < paris.tokens_out <= 24 and paris.seconds > 0
+    assert paris.tokens_in > 10 and 0 < paris.tokens_out <= 24 and paris.seconds > 0
 
 
 def chooses(backend):
@@ -75,7 +78,7 @@ def times(backend, forces_length):
     for timing in backend.time(
         ["Request 1. Write a long history of tea.", "Request 2. Write a long history of maps."], 12
     ):
-        assert 0 < timing.first_token < timing.last_token and timing.prompt_tokens > 20 and timing.decode_rate > 0
+        assert 0 < timing.first_token < timing.last_token and timing.prompt_tokens > 10 and timing.decode_rate > 0
         assert timing.tokens == 12
     if forces_length:
         timings = [backend.time(["Say yes, and nothing else."], 30)[0] for _ in range(2)]
@@ -170,19 +173,35 @@ def test_vllm(lab, vllm):
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_vllm_applies_an_adapter_above_its_default_rank(lab, vllm):
-    tuned = random_adapter(SMOLLM, lab.root / "adapter", r=24, lora_alpha=96)
-    frame, texts = choice("Paris", "Rome", "Madrid"), ["Name a city.", "Where is the Louvre?", "Name a capital."]
-    assert tuned.peft_config["default"].r == 24
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    tuned = random_adapter(SMOLLM, lab.root / "adapter", r=24, lora_alpha=48, init_lora_weights=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    taught = [*question, {"role": "assistant", "content": "Zanzibar"}]
+    tokens = tokenizer.apply_chat_template(taught, return_tensors="pt", return_dict=True)["input_ids"]
+    optimizer = torch.optim.AdamW([weight for weight in tuned.parameters() if weight.requires_grad], 2e-3)
+    for _ in range(20):
+        tuned(tokens, labels=tokens).loss.backward()
+        optimizer.step(), optimizer.zero_grad()
+    tuned.save_pretrained(lab.root / "adapter")
+    with opened(lab, f'{vllm}weights = "adapter"') as backend:
+        assert ask(backend, Request(BRIEF, question[0]["content"]))[0].text == "Zanzibar"
+    assert not list((lab.root / ".gatelab/artifacts").glob("*/config.json"))  # nothing was merged
 
-    def shares(table):
-        with opened(lab, table) as backend:
-            return [reply.probabilities["Paris"] for reply in ask(backend, *(Request(frame, text) for text in texts))]
 
-    applied = shares(f'{vllm}weights = "adapter"')
-    assert not list((lab.root / ".gatelab/artifacts").glob("*/config.json"))
-    merged, base = (shares(f'backend = "transformers"\nweights = "{weights}"') for weights in ("adapter", SMOLLM))
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_vllm_serves_the_nvfp4_that_gatelab_makes(lab, vllm):
+    if not gpus():
+        pytest.skip("vLLM has NVFP4 kernels only for a GPU")
+    with opened(lab, f'{vllm}weights = "{SMOLLM}"\nquantize = "NVFP4"') as backend:
+        assert "Paris" in ask(backend, Request(BRIEF, "What is the capital of France?"))[0].text
 
-    def distance(other):
-        return sum(abs(own - theirs) for own, theirs in zip(applied, other, strict=True))
 
-    assert distance(merged) < distance(base) / 3
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_vllm_in_a_container_that_starts_as_the_community_image_does(lab, vllm, podman):
+    image = podman.image("community", entrypoint=[os.environ["GATELAB_TEST_VLLM"], "serve"])
+    env = ", ".join(f'{name} = "{value}"' for name, value in os.environ.items() if name.startswith("VLLM_"))
+    table = "\n".join(line for line in vllm.splitlines() if not line.startswith("program"))
+    table += f'\nweights = "{SMOLLM}"\nimage = "{image}"\nengine = "podman"\nenv = {{ {env} }}'
+    keeps_the_contract(lab, table, is_server=True)

@@ -8,6 +8,7 @@ LINES = {
     "nvfp4-expert-scales": "KeyError: 'layers.0.experts.0.down_proj.input_scale'",
     "architecture-unknown-to-vllm": "has model type `gemma4` but Transformers does not recognize this architecture.",
     "nvfp4-moe-kernel": "NotImplementedError: No NvFp4 MoE backend supports the deployment configuration.",
+    "no-nvfp4-kernel": "ValueError: Forced NVFP4 kernel MarlinNvFp4LinearKernel is not supported: Marlin FP4",
     "processor-files-missing": "OSError: /merged does not appear to have a file named preprocessor_config.json.",
     "gpu-memory-taken": "Free memory on device 0 (9/119 GiB) on startup is less than desired GPU memory utilization",
     "no-memory-for-cache": "ValueError: No available memory for the cache blocks.",

@@ -16,7 +16,7 @@ from gatelab.backends.machine.facts import facts_of
 from gatelab.backends.machine.weights import local_weights
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.lab.models import Place
-from real import hub, random_adapter, require_llama_cpp, server
+from real import chat, free_port, hub, random_adapter, require_llama_cpp, server
 from support import MINILM, MODE, MODES, ROWS, SMOLLM, gate, probes, unlike
 
 
@@ -86,8 +86,10 @@ def test_without_llama_quantize_llama_cpp_python_quantises(lab, tiny_gguf, monke
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_nvfp4_is_made_and_still_makes_sense(lab):
-    lab.declare(server("m", SMOLLM, 'quantize = "NVFP4"').replace("max_tokens = 8", "max_tokens = 40"))
-    assert "Paris" in lab("ask", "m", "What is the capital of France? Answer briefly.").out
+    lab.declare(server("m", SMOLLM, 'quantize = "NVFP4"'))
+    lab("serve", "m", "--port", port := free_port())
+    assert "Paris" in chat(port, "What is the capital of France?", max_tokens=24)["choices"][0]["message"]["content"]
+    lab("stop")
     (config,) = lab.root.glob(".gatelab/artifacts/*/config.json")
     assert json.loads(config.read_text())["quantization_config"]["format"] == "nvfp4-pack-quantized"
 
