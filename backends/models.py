@@ -12,6 +12,7 @@ from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend
 from gatelab.backends.servers.runtimes import Runtime
 from gatelab.store.content import digest
+from gatelab.store.corpus.chunks import Address
 from gatelab.store.lab.models import EndpointModel, LlamaCppModel, ServerModel
 
 if TYPE_CHECKING:
@@ -37,8 +38,18 @@ class Model(ABC):
 
     @property
     def setup(self) -> str:
-        """All that its speed depends on, besides the machine. Work for one setup shares one load of the model."""
+        """All that its speed depends on, besides the machine."""
         return self.key
+
+    @property
+    def subject(self) -> str:
+        """Names its jobs. It is known before the weights are made."""
+        return self.key
+
+    @property
+    def secrets(self) -> list[str]:
+        """The environment variables that it cannot do without."""
+        return []
 
     @property
     def needs_card(self) -> bool:
@@ -85,8 +96,12 @@ class LanguageModel(OnThisMachine):
         return "transformers", *self._made_of(), *([] if self.thinking is None else [self.thinking])
 
     @cached_property
-    def key(self) -> str:
+    def subject(self) -> str:
         return digest(self.content, self.dtype)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.subject, self._files()) if self.weights.recipe else self.subject
 
     def open(self) -> Backend:
         from gatelab.backends.local.language import TransformersBackend
@@ -105,7 +120,11 @@ class LlamaCpp(OnThisMachine):
 
     @cached_property
     def key(self) -> str:
-        return digest(self.content, self._files(), self.runtime.identity)
+        return digest(self.subject, self._files())
+
+    @cached_property
+    def subject(self) -> str:
+        return digest(self.content, self.runtime.identity)
 
     @property
     def uses_torch(self) -> bool:
@@ -134,7 +153,11 @@ class Server(OnThisMachine):
 
     @cached_property
     def setup(self) -> str:
-        return digest(self.key, self.spec.concurrency, self.spec.container_flags)
+        return digest(self.subject, self._files())
+
+    @cached_property
+    def subject(self) -> str:
+        return digest(self.content, self.runtime.identity, self.spec.concurrency, self.spec.container_flags)
 
     @property
     def uses_torch(self) -> bool:
@@ -153,6 +176,10 @@ class Endpoint(Model):
     @property
     def content(self) -> object:
         return "openai", self.spec.url, self.spec.name, *sorted(self.spec.extra_body.items())
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.spec.key_env] if self.spec.key_env else []
 
     @property
     def needs_card(self) -> bool:
@@ -177,6 +204,30 @@ class Embedder(Model):
         from gatelab.backends.local.embedder import EmbedderBackend
 
         return EmbedderBackend(self.weights, self.min_similarity)
+
+
+@dataclass(frozen=True)
+class Retriever(Model):
+    """Answers a query with the nearest passages of a corpus."""
+
+    weights: Weights
+    address: Address
+    version: str
+    query_prefix: str
+    count: int
+
+    @property
+    def content(self) -> object:
+        return "retriever", self.version, self.query_prefix, self.count
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.address.variable] if self.address.variable else []
+
+    def open(self) -> Backend:
+        from gatelab.backends.local.retrieval import RetrievalBackend
+
+        return RetrievalBackend(self.weights, self.address, self.version, self.query_prefix, self.count)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from gatelab.store.records import Option, Reply
 
 NO_MATCH = "none_of_these"
 """The option by which a rule's stem says that no operation fits."""
+NAME_ONE = "Answer with the name of one option, and nothing else."
 SERVED_HEADER = "X-Gatelab-Served"
 PAUSED_HEADER = "X-Gatelab-Paused"
 """On the responses of `gatelab serve`: what is served, and that it will be back."""
@@ -43,6 +44,13 @@ class Frame:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(option.name for option in self.options)
+
+
+@dataclass(frozen=True, eq=False)
+class ReasonedFrame(Frame):
+    """The model gives its reasons before it chooses. The backend adds the words that ask for that."""
+
+    reasoned: bool = True
 
 
 class Request(NamedTuple):

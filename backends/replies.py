@@ -43,6 +43,8 @@ def with_think_marks(content: str) -> str:
 def written_reply(content: str, *, reasoning: str | None = None, cut_off: bool = False) -> Reply:
     """Set reasoning apart from the answer, and give an empty or unfinished answer its cause."""
     thought, closed, answer = (content := with_think_marks(content)).rpartition(CLOSES)
+    if closed and _fields(content):  # the mark is only quoted
+        thought, answer = "", content
     if not closed and content.lstrip().startswith(OPENS):
         thought, answer = content, ""
     reasoning = reasoning or thought.strip().removeprefix(OPENS).strip() or None
@@ -53,15 +55,22 @@ def written_reply(content: str, *, reasoning: str | None = None, cut_off: bool =
     return Reply(answer, cause=None if answer else EMPTY, reasoning=reasoning)
 
 
+def _fields(text: str) -> dict[str, object]:
+    """Read a whole text as a JSON object. One that gives a field twice says nothing."""
+    try:
+        text = _FENCE.sub("", text.strip())
+        pairs = json.loads(text, object_pairs_hook=list) if text.startswith("{") else []
+    except (ValueError, RecursionError):
+        return {}
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else {}
+
+
 def named_option(text: str, names: Sequence[str]) -> str | None:
     """Return the option that the whole text names. A mention inside a sentence is not an answer."""
     if text in names:
         return text
     text = _FENCE.sub("", text.strip())
-    try:
-        text = str(json.loads(text)["answer"]) if text.startswith("{") else text
-    except (ValueError, KeyError, RecursionError):
-        return None
+    text = str(_fields(text).get("answer", "")) if text.startswith("{") else text
     spellings = {fold(name): name for name in names}
     return spellings.get(fold(text)) or spellings.get(fold(text.strip(_DECORATION)))
 
@@ -70,4 +79,7 @@ def as_choice(reply: Reply, names: Sequence[str]) -> Reply:
     if reply.cause or reply.text is None:
         return reply
     option = named_option(reply.text, names)
-    return replace(reply, text=option) if option else replace(reply, cause=NOT_AN_OPTION)
+    if not option:
+        return replace(reply, cause=NOT_AN_OPTION)
+    given = str(_fields(reply.text).get("reasoning") or "").encode(errors="replace").decode()
+    return replace(reply, text=option, reasoning="\n\n".join(filter(None, [reply.reasoning, given])) or None)

@@ -11,6 +11,13 @@ _BESIDE_THE_WEIGHTS = (".json", ".txt", ".model", ".jinja", ".tiktoken")
 _OF_A_TOKENIZER = ("tokenizer", "special_tokens", "added_tokens", "vocab", "merges", "chat_template")
 
 
+def own_class(config: Any) -> Any:
+    """A text-only class would drop a multimodal model's towers, and give its layers other names."""
+    import transformers
+
+    return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
+
+
 def merge_adapter(out: Path, progress: Callable[[int, int, str], None], base: str, adapter: str) -> None:
     import torch
     import transformers
@@ -19,9 +26,7 @@ def merge_adapter(out: Path, progress: Callable[[int, int, str], None], base: st
     transformers.logging.disable_progress_bar()
     progress(0, 3, "loading")
     config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
-    # The checkpoint's own class, since a text-only one would drop a multimodal model's towers.
-    loader = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
-    model = loader.from_pretrained(base, dtype=torch.bfloat16, trust_remote_code=False)
+    model = own_class(config).from_pretrained(base, dtype=torch.bfloat16, trust_remote_code=False)
     progress(1, 3, "merging")
     try:
         tuned: Any = get_peft_model(model, PeftConfig.from_pretrained(adapter))

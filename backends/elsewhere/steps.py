@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -15,6 +15,7 @@ from gatelab import backends, store
 from gatelab.backends.machine.cards import own_card
 from gatelab.backends.machine.engines import find_engine
 from gatelab.backends.machine.launches import Launch
+from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
 from gatelab.backends.servers.diagnosis import failure
 from gatelab.store.content import digest
@@ -24,6 +25,7 @@ from gatelab.store.folder import cache_folder
 from gatelab.store.lab.models import Place
 
 TORCH_LIBRARIES = ("transformers>=5.17", "peft>=0.18", "safetensors>=0.5")
+OUR_LIBRARIES = ("pydantic>=2.11", "psutil>=6", "numpy", "safetensors>=0.5", "nvidia-ml-py")
 _PIP_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
 
 
@@ -34,8 +36,18 @@ class Step:
     arguments: Mapping[str, object]
     reads: Sequence[Path] = ()
     requirements: Sequence[str] = ()
+    writes: Sequence[Path] = field(default=(), kw_only=True)
+    """Folders, besides the one to fill."""
     ours_will_do: bool = field(default=False, kw_only=True)
     """Whether gatelab's own environment is known to meet the requirements."""
+
+
+def within_reach(weights: Weights, place: Place) -> tuple[Weights, list[Path]]:
+    """Return weights as a step sees them, and what it reads. Fetched here, they need no key to the hub there."""
+    if not place.image and not place.python:
+        return weights, []
+    folder = weights.fetch()
+    return replace(weights, location=str(folder), on_hub=False), [folder]
 
 
 def python_of(place: Place, root: Path) -> str:
@@ -92,7 +104,7 @@ def _start(launch: Launch, step: Step, place: Place, out: Path, scratch: Path, t
         launch.start_process(command, env)
         return
     flags = [*engine.card_flags(own_card()), *engine.own_user_flags(), "--shm-size=8g", f"--workdir={scratch}"]
-    flags += engine.mount_flags(step.reads, [out, scratch, layer])
+    flags += engine.mount_flags(step.reads, [out, scratch, layer, *step.writes])
     # By name alone, as an index's address may hold a password.
     flags += [f"--env={name}" for name in _PIP_SETTINGS if name in os.environ]
     # NVIDIA's images pin every package that they hold, which a layer need not respect.

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gatelab.backends.protocol import Decoding, Frame, Request
+from gatelab.backends.protocol import Decoding, Frame, ReasonedFrame, Request
 from gatelab.backends.replies import EMPTY, SPENT_ON_REASONING, as_choice, written_reply
 from gatelab.store.records import Reply
 
 _TOP_LOGPROBS = 20  # the cap of vLLM and OpenAI
+_IN_JSON = 'Reply with only this JSON: {"reasoning": "two or three sentences", "answer": "the name of one option"}'
 
 
 def decoding_fields(decoding: Decoding) -> dict[str, Any]:
@@ -22,12 +23,11 @@ def request_body(request: Request) -> dict[str, Any]:
     body = {"messages": request.messages(), **decoding_fields(request.frame.decoding)}
     if request.frame.options:
         # The one form of constraint that vLLM, llama-server and the hosted APIs all obey.
-        schema = {
-            "type": "object",
-            "properties": {"answer": {"type": "string", "enum": request.frame.names}},
-            "required": ["answer"],
-            "additionalProperties": False,
-        }
+        fields: dict[str, Any] = {"answer": {"type": "string", "enum": request.frame.names}}
+        if isinstance(request.frame, ReasonedFrame):
+            fields = {"reasoning": {"type": "string"}} | fields
+            body["messages"] = request._replace(text=f"{request.text}\n\n{_IN_JSON}").messages()
+        schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
         constraint = {"type": "json_schema", "json_schema": {"name": "choice", "strict": True, "schema": schema}}
         body |= {"response_format": constraint, "logprobs": True, "top_logprobs": _TOP_LOGPROBS}
     return body

@@ -1,13 +1,11 @@
 """A rule's stem that needs no training: the operation whose name, description and examples are nearest."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from gatelab.backends.local.classifier import Classifier
-from gatelab.backends.local.encoding import TextEncoder, mean_over
+from gatelab.backends.local.encoding import TextEncoder
 from gatelab.backends.local.loading import DEVICE
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import NO_MATCH, Frame
@@ -29,17 +27,9 @@ class EmbedderBackend(Classifier):
     def __init__(self, weights: Weights, min_similarity: float | None) -> None:
         self._encoder = TextEncoder(weights)
         self._encoder.model.to(DEVICE)
+        self._embed = self._encoder.embed
         self._min_similarity = min_similarity
         self._table_vectors: dict[str, Tensor] = {}
-
-    @torch.inference_mode()
-    def _embed(self, texts: Sequence[str]) -> tuple[Tensor, list[bool]]:
-        rows = self._encoder.encode(texts)
-        vectors = torch.empty(len(rows), self._encoder.model.config.hidden_size)
-        for batch in self._encoder.batches(rows):
-            hidden, mask = self._encoder.hidden_states([rows[index] for index in batch])
-            vectors[batch] = mean_over(hidden, mask[:, None])[:, 0].cpu()
-        return normalize(vectors), [row.cut for row in rows]
 
     def reply_to(self, texts: list[str], frame: Frame) -> list[Reply]:
         operations = [option for option in frame.options if option.name != NO_MATCH]

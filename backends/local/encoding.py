@@ -45,6 +45,16 @@ class TextEncoder:
         inputs = padded([row.tokens for row in rows], self.tokenizer.pad_token_id)
         return self.model(**inputs).last_hidden_state, inputs["attention_mask"]
 
+    @torch.inference_mode()
+    def embed(self, texts: Sequence[str], first_token: bool = False) -> tuple[Tensor, list[bool]]:
+        """Return a unit vector for each text, and whether the text was cut."""
+        rows = self.encode(texts)
+        vectors = torch.empty(len(rows), self.model.config.hidden_size)
+        for batch in self.batches(rows):
+            hidden, mask = self.hidden_states([rows[index] for index in batch])
+            vectors[batch] = (hidden if first_token else mean_over(hidden, mask[:, None]))[:, 0].cpu()
+        return torch.nn.functional.normalize(vectors), [row.cut for row in rows]
+
 
 def mean_over(hidden: Tensor, mask: Tensor) -> Tensor:
     """Average [rows, tokens, width] over a mask of [rows, parts, tokens]."""

@@ -15,7 +15,7 @@ from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, TimedSink, Timing
 from gatelab.backends.replies import TOO_LONG
-from gatelab.backends.thinking import with_second_tries
+from gatelab.backends.thinking import with_reasons, with_second_tries
 from gatelab.store.errors import LabError
 from gatelab.store.records import Reply
 
@@ -65,8 +65,11 @@ class TransformersBackend(Backend):
             rendered = [self.prompter.render(requests[index]) for index in indices]
             yield list(zip(indices, rendered, self.prompter.tokenize(rendered), strict=True))
 
-    @torch.inference_mode()
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
+        with_reasons(self._generate, self._choose, requests, sink)
+
+    @torch.inference_mode()
+    def _choose(self, requests: Sequence[Request], sink: Sink) -> None:
         timed = TimedSink(sink)
         for chunk in self._tokenised(requests):
             prompts = []

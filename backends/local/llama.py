@@ -22,7 +22,7 @@ from gatelab.backends.machine.facts import context_for, facts_of
 from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, TimedSink, Timing
 from gatelab.backends.replies import TOO_LONG
 from gatelab.backends.servers.diagnosis import failure
-from gatelab.backends.thinking import with_second_tries
+from gatelab.backends.thinking import with_reasons, with_second_tries
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.models import LlamaCppModel
 from gatelab.store.records import Reply
@@ -99,6 +99,9 @@ class LlamaCppBackend(Backend):
         return [logits[token] for token in wanted]
 
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
+        with_reasons(self._generate, self._choose, requests, sink)
+
+    def _choose(self, requests: Sequence[Request], sink: Sink) -> None:
         timed = TimedSink(sink)
         for index, rendered, whole in self._tokenised(requests):
             tokens, paths = self._prompter.with_options(rendered, whole, requests[index].frame.names)

@@ -1,5 +1,6 @@
 """A request as the tokens that one model expects."""
 
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -9,6 +10,11 @@ from gatelab.backends.replies import OPENS, ControlTokens, with_think_marks, wri
 from gatelab.store.records import Reply
 
 _TAIL = 64
+_STAND_IN = "Quixotic"
+
+
+def _shared(*sequences: list[int]) -> int:
+    return sum(1 for _ in takewhile(lambda at: len(set(at)) == 1, zip(*sequences, strict=False)))
 
 
 class Prompter:
@@ -38,6 +44,25 @@ class Prompter:
         # A chat template writes its own start token.
         return list(self._tokenizer(rendered, add_special_tokens=not self._chat, verbose=False)["input_ids"])
 
+    def with_completion(self, request: Request, completion: str) -> tuple[list[int], list[int]]:
+        """Return the prompt's tokens just as it is put in use, and those of a completion with its end mark."""
+        rendered = self.render(request)
+        text = self._controls.defused([{"content": completion}])[0]["content"]
+        prompt, whole = self.tokenize([rendered, rendered + ("" if self._chat else " ") + text])
+        shared = _shared(prompt, whole)
+        return whole[:shared], [*whole[shared:], *self._ending]
+
+    @cached_property
+    def _ending(self) -> list[int]:
+        """What closes the assistant's turn, which is often not the tokenizer's own end token."""
+        if self._chat:
+            turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _STAND_IN}]
+            after = self.tokenize([self._tokenizer.apply_chat_template(turns, tokenize=False).rpartition(_STAND_IN)[2]])
+            added = self._tokenizer.added_tokens_decoder
+            if closing := next((number for number, token in enumerate(after[0], 1) if token in added), None):
+                return after[0][:closing]
+        return [self._tokenizer.eos_token_id]
+
     def with_options(self, rendered: str, tokens: list[int], names: tuple[str, ...]) -> tuple[list[int], OptionPaths]:
         """Return the prompt's tokens up to where the options part from it, and the options' paths."""
         key = (names, rendered[-_TAIL:])
@@ -47,7 +72,7 @@ class Prompter:
             else:
                 # Tokenised together with the prompt, since a token may lie across the join.
                 whole = self.tokenize([rendered + ("" if self._chat else " ") + name for name in names])
-                shared = sum(1 for _ in takewhile(lambda at: len(set(at)) == 1, zip(tokens, *whole, strict=False)))
+                shared = _shared(tokens, *whole)
                 # The end mark tells an option from a longer one that starts with it.
                 end = self._tokenizer.eos_token_id if self._chat else self.tokenize(["a\n"])[0][-1]
                 trimmed, spellings = len(tokens) - shared, [[*option[shared:], end] for option in whole]

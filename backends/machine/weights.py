@@ -48,6 +48,15 @@ class Weights:
         if not self.on_hub and not self.recipe and local_weights(Path(self.location), remember) != self:
             raise WorkError(f"{self.location} changed after this job was queued. Run the command again.")
 
+    def has(self, file: str) -> bool:
+        if not self.on_hub:
+            return Path(self.location, file).exists()
+        from huggingface_hub import errors, hf_hub_download
+
+        with _asking_the_hub(self.location), suppress(errors.RemoteEntryNotFoundError):
+            return bool(hf_hub_download(self.location, file, revision=self.revision))
+        return False
+
     def settings(self, file: str) -> dict[str, Any]:
         """Read a JSON file of the checkpoint, without fetching the rest."""
         path = _hub_file(self.location, file, self.revision) if self.on_hub else Path(self.location, file)

@@ -6,7 +6,7 @@ from gatelab.backends.conversion.plan import Prepared
 from gatelab.backends.http.openai import OpenAIBackend
 from gatelab.backends.machine.facts import facts_of
 from gatelab.backends.machine.launches import Launch, Record
-from gatelab.backends.protocol import Request
+from gatelab.backends.protocol import ReasonedFrame, Request
 from gatelab.backends.replies import ControlTokens
 from gatelab.backends.servers.diagnosis import failure
 from gatelab.backends.servers.dialects import DIALECTS
@@ -14,6 +14,8 @@ from gatelab.backends.servers.runtimes import Runtime
 from gatelab.backends.servers.starting import start_server
 from gatelab.store.files import is_held
 from gatelab.store.lab.models import EndpointModel, ServerModel
+
+_LONGEST_REASONS = 1000
 
 
 class ServerBackend(OpenAIBackend):
@@ -44,7 +46,11 @@ class ServerBackend(OpenAIBackend):
             del body["max_tokens"]
         if switches := self._switches | request.template_switches(self._thinking):
             body["chat_template_kwargs"] = switches
-        if request.frame.options and self._offer.constrains:
+        if isinstance(request.frame, ReasonedFrame):
+            # A small model would go on until it is cut off, and give no verdict.
+            reasoning = body["response_format"]["json_schema"]["schema"]["properties"]["reasoning"]
+            reasoning["maxLength"] = min(_LONGEST_REASONS, 2 * request.frame.decoding.max_tokens)
+        elif request.frame.options and self._offer.constrains:
             # The bare name, as the backends in process ask for it. JSON would change a small model's answers.
             del body["response_format"]
             body |= self._dialect.constraint(request.frame.names)

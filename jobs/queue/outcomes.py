@@ -18,6 +18,8 @@ def record_outcome(db: Database, job_id: int, attempt: int, exit_code: int | Non
         job = get_job(db, job_id)
         if (job.state, job.attempt) != ("running", attempt):
             return
+        if exit_code is not None:
+            update_job(db, job.id, seconds=job.seconds + time.time() - (job.started or 0))
         killed = exit_code is None or exit_code < 0
         if exit_code == 0:
             update_job(db, job.id, state="done", finished=time.time(), done=job.total, note="")

@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from gatelab.store.content import digest, fold
+from gatelab.store.data.chats import is_chat, read_chats
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Dataset, Row
 from gatelab.store.data.seals import Seals, text_digest
@@ -14,7 +15,7 @@ from gatelab.store.data.tables import Sheet, read_sheet
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.files import users_path
 from gatelab.store.lab.references import refusal
-from gatelab.store.lab.schema import Data, Lab, Recorded
+from gatelab.store.lab.schema import Data, Lab
 from gatelab.store.lockfile import LockFile, Seal
 
 
@@ -23,7 +24,7 @@ class Datasets:
 
     def __init__(self, root: Path, lab: Lab, lock: LockFile) -> None:
         self._root = root
-        self._columns = [c.column for c in lab.candidates.values() if isinstance(c, Recorded) and c.column]
+        self._columns = list(dict.fromkeys(column for table in lab.tables().values() for column in table.columns()))
         whole = {name: self._read(name, spec, lock) for name, spec in lab.data.items()}
         declared = (text for dataset in whole.values() for texts in dataset.sealed.values() for text in texts)
         recorded = (text for seal in lock.seals if not seal.opened_at for text in seal.texts.split())
@@ -80,6 +81,8 @@ class Datasets:
             rows, cuts = draw_by_date(rows, dates, spec.draw, lock.date_cuts.get(cuts_key(name, spec)))
         elif spec.draw:
             rows = draw_at_random(rows, spec.draw, spec.seed)
+        elif spec.held_out_groups:
+            rows = _with_groups_held_out(name, rows, spec.held_out_groups)
         # A draw replaces the file's own splits, but never a seal.
         sealed_names = lock.still_sealed(name, spec.path, named_sealed) | named_sealed
         rows = [own if own.split in sealed_names else row for own, row in zip(as_written, rows, strict=True)]
@@ -100,8 +103,20 @@ class Datasets:
             raise LabError(f"{unnamed.place} (id {unnamed.id}): the split is empty. Choose from: {', '.join(splits)}.")
         held_out = [split for split in splits if split != "train"] if spec.held_out is None else spec.held_out
         held_out = sorted({*map(fold, held_out), *declared})
-        drawn_out = {group_key(spec, row) for row in rows if spec.draw and row.group and row.split in held_out}
+        drawn_out = {
+            group_key(spec, row)
+            for row in rows
+            if (spec.draw or spec.held_out_groups) and row.group and row.split in held_out
+        }
         return Dataset(rows, held_out, sealed, 0, sorted(drawn_out), cuts)
+
+
+def _with_groups_held_out(name: str, rows: list[Row], written: list[str]) -> list[Row]:
+    groups, held = {row.group for row in rows} - {""}, set(map(fold, written))
+    for group in sorted(held - groups):
+        remedy = suggest(group, sorted(groups)) if groups else "Name the groups' column with `group`."
+        raise refusal(f"[data.{name}] held_out_groups", f"no row is in a group named {group!r}. {remedy}")
+    return [row._replace(split="held_out" if row.group in held else "train") for row in rows]
 
 
 def _sealed_under_earlier_inputs(rows: list[Row], sheet: Sheet, spec: Data, seal: Seal) -> list[Row]:
@@ -144,7 +159,13 @@ def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
             return [""] * len(sheet.lines)
         return sheet.column(named) if named else sheet.optional_column(role)
 
-    inputs = [sheet.column(column) for column in spec.input]
+    chats = read_chats(sheet) if spec.input == ["input"] and is_chat(sheet) else None
+    inputs = [[chat.input for chat in chats]] if chats else [sheet.column(column) for column in spec.input]
+    targets = (
+        [chat.target for chat in chats]
+        if chats and spec.target is None and not sheet.has("target")
+        else cells("target")
+    )
     ids = (
         cells("id")
         if spec.id or (spec.id is None and sheet.has("id"))
@@ -152,7 +173,7 @@ def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
     )
     recorded = {column: sheet.column(column) for column in recorded_columns if sheet.has(column)}
     rows, seen = [], dict[str, str]()
-    columns = zip(ids, cells("target"), cells("group"), cells("split"), *inputs, strict=True)
+    columns = zip(ids, targets, cells("group"), cells("split"), *inputs, strict=True)
     for index, (row_id, target, group, split, *parts) in enumerate(columns):
         place = sheet.place(index)
         if not any(parts):
@@ -164,5 +185,17 @@ def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
         seen[row_id] = place
         text = _joined(spec.input, parts)
         kept = {column: values[index] for column, values in recorded.items()} or None
-        rows.append(Row(row_id, text, target, group and fold(group), split and fold(split), place, kept))
+        rows.append(
+            Row(
+                row_id,
+                text,
+                target,
+                group and fold(group),
+                split and fold(split),
+                place,
+                kept,
+                False,
+                chats[index].earlier if chats else (),
+            )
+        )
     return rows

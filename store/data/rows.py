@@ -16,8 +16,22 @@ class Row(NamedTuple):
     place: str = ""
     """The file and line, for messages."""
     cells: dict[str, str] | None = None
-    """The columns that recorded candidates read."""
+    """The other columns that the lab reads."""
     generated: bool = False
+    earlier: tuple[tuple[str, str], ...] = ()
+    """A chat's messages before the input, each a role and its text."""
+
+    def cell(self, column: str, reader: str) -> str:
+        if column not in (self.cells or ()):
+            raise LabError(f"{self.place.partition(',')[0]} has no column {column!r}, which {reader} reads. Add it.")
+        return (self.cells or {})[column]
+
+    @property
+    def chat(self) -> tuple[str, tuple[tuple[str, str], ...]]:
+        """Its own system prompt, and its earlier exchanges."""
+        spoken = [text for role, text in self.earlier if role != "system"]
+        system = "\n\n".join(text for role, text in self.earlier if role == "system")
+        return system, tuple(zip(spoken[::2], spoken[1::2], strict=True))
 
 
 class Dataset(NamedTuple):

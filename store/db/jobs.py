@@ -58,6 +58,8 @@ class Job(NewJob):
     spent: float
     reserved: float
     """Money: what its answers cost, and the most that its requests in flight can."""
+    seconds: float
+    """Over all its attempts that were seen to end."""
 
     @property
     def label(self) -> str:

@@ -32,5 +32,6 @@ def m001_first_tables(db: Database) -> None:
 
 @migrations()
 def m002_spending(db: Database) -> None:
-    db.execute("alter table jobs add column spent real not null default 0")
-    db.execute("alter table jobs add column reserved real not null default 0")
+    for column in ("spent", "reserved", "seconds"):
+        db.execute(f"alter table jobs add column {column} real not null default 0")
+    db.execute("update jobs set seconds = coalesce(finished - started, 0)")

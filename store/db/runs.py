@@ -92,6 +92,22 @@ def spending(db: Database, run: Run) -> tuple[float, float]:
     return spent, in_flight
 
 
+def time_taken(db: Database, goal: str, upto: int, subjects: list[str]) -> tuple[float, dict[str, float]]:
+    """Return the seconds that a goal's runs have taken, and those for which their jobs held each list of cards.
+
+    The jobs of some subjects count whichever run they were of.
+    """
+    own = "select id from runs where id <= :upto and exists (select 1 from json_each(goals) where value = :goal)"
+    values = {"goal": goal, "upto": upto, "subjects": json.dumps(subjects)}
+    spans = f"select max(finished) - min(submitted) as span from jobs where run in ({own}) group by run"
+    held = db.execute(
+        f"select cards, total(seconds) from jobs where cards != '[]' and (run in ({own}) or "
+        "(run <= :upto and subject in (select value from json_each(:subjects)))) group by cards",
+        values,
+    )
+    return db.execute(f"select total(span) from ({spans})", values).fetchone()[0], dict(held)
+
+
 def record_look(db: Database, rows: str, content: str, candidate: str) -> None:
     db.execute("insert or ignore into looks values (?, ?, ?)", [rows, content, candidate])
 

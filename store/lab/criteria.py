@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -14,15 +15,35 @@ METRICS = {
         *("accuracy", "macro_f1", "accuracy_mean", "order_range", "first_option", "coverage"),
         *("accuracy_withheld", "coverage_withheld", "handed_on", *_COSTS),
     ),
-    "keyed": ("match", "partial", "miss", "looped", *_COSTS),
+    "keyed": ("match", "partial", "miss", "looped", "read", *_COSTS),
+    "pairwise": ("win_rate", "win", "tie", "loss", "split", "looped", "read", *_COSTS),
     "bench": ("decode_tok_s", "ttft_s", "prefill_tok_s", "throughput_tok_s", "memory_gb", "disk_gb"),
 }
 PER_OPTION = ("recall", "miss")
+PER_TAG = {
+    "choice": ("accuracy",),
+    "keyed": ("match", "partial", "miss"),
+    "pairwise": ("win_rate", "win", "tie", "loss"),
+}
+HEADLINES = {"choice": "accuracy", "keyed": "match", "pairwise": "win_rate"}
+OUTCOMES = ("win", "tie", "loss", "split")
+JUDGED = ("match", "partial", "miss", "win_rate", *OUTCOMES)
 _LOWER_IS_BETTER = (
     *("miss", "looped", "order_range", "first_option", "handed_on", "coverage_withheld", *_COSTS),
-    *("ttft_s", "memory_gb", "disk_gb"),
+    *("ttft_s", "memory_gb", "disk_gb", "loss", "split"),
 )
-_CAN_BE_PRIMARY = ("accuracy", "macro_f1", "accuracy_mean", "coverage", "recall", "miss", "match", "looped")
+_CAN_BE_PRIMARY = (
+    "accuracy",
+    "macro_f1",
+    "accuracy_mean",
+    "coverage",
+    "recall",
+    "miss",
+    "match",
+    "looped",
+    "win_rate",
+    "read",
+)
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)\s*%?"
 _CRITERION = re.compile(
@@ -64,11 +85,18 @@ class MetricName:
     @property
     def can_be_primary(self) -> bool:
         """Whether it has a paired test."""
-        return self.base in _CAN_BE_PRIMARY and self.option != "*"
+        return self.base in _CAN_BE_PRIMARY and not self.is_pattern
 
-    def check(self, suite_kind: str) -> None:
+    @property
+    def is_pattern(self) -> bool:
+        return (self.option or "").rpartition(".")[2] == "*"
+
+    def check(self, suite_kind: str, tags: Sequence[str]) -> None:
         valid = [*METRICS[suite_kind], *(f"{base}.OPTION" for base in PER_OPTION if suite_kind == "choice")]
+        valid += [f"{base}.{tag}.VALUE" for base in PER_TAG.get(suite_kind, ()) for tag in tags]
         shape = self.base if self.option is None else f"{self.base}.OPTION"
+        if self.base in PER_TAG.get(suite_kind, ()) and "." in (self.option or ""):
+            shape = f"{self.base}.{(self.option or '').partition('.')[0]}.VALUE"
         if shape not in valid:
             what = "bench" if suite_kind == "bench" else f"{suite_kind} suite"
             raise LabError(f"a {what} has no metric {self.within_suite!r}. {suggest(shape, valid)}")

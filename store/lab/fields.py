@@ -11,7 +11,9 @@ from gatelab.store.content import digest
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import parse_share
 
-Role = Literal["rows", "choice", "model", "weights", "candidate", "suite", "bench"]
+Role = Literal[
+    "rows", "table", "texts", "choice", "model", "weights", "candidate", "suite", "bench", "corpus", "calibration"
+]
 _MISPLACED = {
     "max_cost": "It is for the whole lab, so put it above the first table.",
     "quantize": 'It is for a model whose backend is "llama-server", "llama-cpp" or "vllm".',
@@ -30,7 +32,7 @@ class Reference(NamedTuple):
 
     @property
     def name(self) -> str:
-        return split_source(self.target)[0] if self.role == "rows" else self.target
+        return split_source(self.target)[0] if self.role in ("rows", "table", "texts") else self.target
 
 
 class Table(BaseModel):
@@ -47,6 +49,10 @@ class Table(BaseModel):
 
     def references(self) -> Iterator[Reference]:
         return iter(())
+
+    def columns(self) -> list[str]:
+        """Those that it reads of a data table, besides the usual ones."""
+        return []
 
     def fingerprint(self, *leaving_out: str) -> str:
         """Hash the settings. Defaults are skipped, so that adding a setting to gatelab makes nothing stale."""

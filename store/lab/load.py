@@ -12,7 +12,7 @@ from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.references import check_references, refusal
 from gatelab.store.lab.schema import Lab
 
-_SECTIONS_WITH_KINDS = ("models", "candidates", "train", "suites")
+_SECTIONS_WITH_KINDS = ("models", "candidates", "families", "train", "suites")
 
 
 def load_lab(root: Path) -> Lab:
@@ -25,14 +25,14 @@ def load_lab(root: Path) -> Lab:
     except ValidationError as error:
         raise _explain(error.errors()[0]) from None
     check_references(lab)
-    for name, model in lab.models.items():
-        for link in lab.links(name, model):
+    for section, name, table in lab.entries():
+        for link in (link for link in lab.links(name, table) if link.role == "weights"):
             other = getattr(lab.tables()[link.target], "weights", None)
             if (root / link.target / "config.json").exists() and other not in (link.target, f"./{link.target}"):
                 problem = (
                     f'{link.target!r} is a table and a folder. Write "./{link.target}" for the folder, or rename one.'
                 )
-                raise refusal(f"[models.{name}] weights", problem)
+                raise refusal(f"[{section}.{name}] {link.key}", problem)
     return lab
 
 

@@ -60,6 +60,15 @@ def _quantisation(written: Any) -> Any:
     return valid[name]
 
 
+def _a_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("must be the name of an environment variable, not the key itself.")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_a_variable_name)]
+
+
 class InContainer(Table):
     image: Annotated[Names, AfterValidator(_images)] = Field(default=[])
     engine: Literal["docker", "podman"] | None = None
@@ -172,7 +181,7 @@ class EndpointModel(OverHttp):
     url: str
     name: str
     concurrency: Count = 32
-    key_env: str | None = None
+    key_env: VariableName | None = None
     key_command: str | None = None
     price: Price | None = None
 
@@ -185,13 +194,6 @@ class EndpointModel(OverHttp):
         if parts.username or parts.password or parts.query:
             raise ValueError("holds a login or a query, which would be stored. Put the key in `key_env`.")
         return url.rstrip("/").removesuffix("/chat/completions")
-
-    @field_validator("key_env")
-    @classmethod
-    def _a_variable_name(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise ValueError("must be the name of an environment variable, not the key itself.")
-        return name
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:

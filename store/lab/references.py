@@ -6,12 +6,16 @@ from graphlib import CycleError, TopologicalSorter
 
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.folder import LAB_FILE
-from gatelab.store.lab.criteria import Criterion, MetricName
+from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, Criterion, MetricName
 from gatelab.store.lab.fields import Role, split_source
-from gatelab.store.lab.schema import Gate, Lab, Person
+from gatelab.store.lab.schema import Gate, Lab, Person, Recorded
 
 _SECTIONS: dict[Role, tuple[str, ...]] = {
-    "rows": ("data", "labels"),
+    "rows": ("data", "labels", "families"),
+    "table": ("data",),
+    "texts": ("data", "corpora"),
+    "corpus": ("corpora",),
+    "calibration": ("calibrations",),
     "choice": ("choices",),
     "model": ("models",),
     "weights": ("models",),
@@ -26,7 +30,8 @@ def refusal(place: str, problem: object) -> LabError:
 
 
 def names_for(lab: Lab, role: Role) -> list[str]:
-    return [name for section in _SECTIONS[role] for name in getattr(lab, section)]
+    named = [name for section in _SECTIONS[role] for name in getattr(lab, section)]
+    return named + list(filter(lab.is_model, lab.train)) if role in ("model", "weights") else named
 
 
 def require_name(name: str, what: str, valid: Iterable[str]) -> str:
@@ -48,15 +53,15 @@ def closure(lab: Lab, names: Iterable[str]) -> set[str]:
 
 
 def underlying_data(lab: Lab, source: str) -> str:
-    """Return the data table that rows come from, through any ledgers."""
+    """Return the data table or the corpus that rows come from, through any ledgers and families."""
     name = split_source(source)[0]
-    return underlying_data(lab, lab.labels[name].data) if name in lab.labels else name
+    return underlying_data(lab, table.data) if (table := lab.derived(name)) else name
 
 
 def check_references(lab: Lab) -> None:
     sections: dict[str, str] = {}
     for section, name, _ in lab.entries():
-        if not re.fullmatch(r"\w[\w-]*", name):
+        if not re.fullmatch(r"\w[\w-]*(@\w[\w-]*)?", name):
             raise refusal(f"[{section}]", f"the name {name!r} may hold only letters, digits, _ and -.")
         if sections.setdefault(name, section) != section:
             raise refusal(f"[{section}.{name}]", f"[{sections[name]}.{name}] has the same name. Rename one.")
@@ -88,10 +93,23 @@ def _check_gate(lab: Lab, gate: Gate) -> None:
     for metric in [*(c.metric for c in criteria), *([MetricName.parse(gate.primary)] if gate.primary else [])]:
         if metric.suite not in (known := [*gate.suites, *lab.benches]):
             raise LabError(f"{metric} names a suite that is not in `suites`. {suggest(metric.suite, known)}")
-        metric.check("bench" if metric.suite in lab.benches else lab.suites[metric.suite].kind)
+        suite = lab.suites.get(metric.suite)
+        metric.check(suite.kind if suite else "bench", suite.by if suite else [])
+    alone = [
+        n for n in gate.candidates if n != gate.control and not gate.opponent(n) and n not in gate.against.values()
+    ]
+    needing = [f"'{criterion}'" for criterion in criteria if criterion.against_control]
+    needing += [f"the pairwise suite {name}" for name in gate.suites if lab.suites[name].kind == "pairwise"]
+    if alone and needing:
+        raise LabError(f"{needing[0]} needs a `control`. Name one, or give {alone[0]!r} an opponent with `against`.")
     for criterion in criteria:
-        if criterion.against_control and not gate.control:
-            raise LabError(f"'{criterion}' needs a `control`. Name one.")
+        if criterion.against_control and criterion.metric.base in OUTCOMES:
+            raise LabError(f"{criterion.metric} is against the opponent already. Compare it with a share.")
+    for name in gate.suites:
+        judge = getattr(lab.suites[name], "judge", None)
+        judged = list(filter(gate.opponent, gate.entrants)) if lab.suites[name].kind == "pairwise" else gate.entrants
+        if len(judged) > 1 and any(isinstance(lab.candidates.get(n), Recorded) for n in closure(lab, [judge or ""])):
+            raise LabError(f"the judge of {name} is recorded, so it has one verdict for a row. Gate one candidate.")
     if gate.primary and str(primary_metric(lab, gate)) != gate.primary.strip():
         raise LabError(f"{gate.primary} cannot be `primary`: it is in-sample or has no paired test. Choose another.")
 
@@ -105,4 +123,4 @@ def primary_metric(lab: Lab, gate: Gate) -> MetricName | None:
 
 
 def headline_metric(lab: Lab, suite: str) -> MetricName:
-    return MetricName(suite, "accuracy" if lab.suites[suite].kind == "choice" else "match")
+    return MetricName(suite, HEADLINES[lab.suites[suite].kind])

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from gatelab.store.lab.expansion import ON, expand
 from gatelab.store.lab.fields import (
     Arguments,
     Count,
@@ -18,7 +19,8 @@ from gatelab.store.lab.fields import (
     Table,
     as_list,
 )
-from gatelab.store.lab.models import Decodes, Model, Place
+from gatelab.store.lab.generative import Calibration, Corpus, Family, KeyedSuite, Lora, PairwiseSuite, Surface, Tagged
+from gatelab.store.lab.models import Decodes, LocalModel, Model, Place
 
 
 class Data(Table):
@@ -30,6 +32,7 @@ class Data(Table):
     group: str | None = None
     split: str | None = None
     held_out: Names | None = None
+    held_out_groups: Names = Field(default=[])
     sealed: Names | None = None
     draw: dict[str, Share] | None = None
     date: str | None = None
@@ -41,6 +44,8 @@ class Data(Table):
     def _one_source_of_splits(self) -> Self:
         if self.draw is not None and self.split:
             raise ValueError("has both `split` and `draw`. Keep one.")
+        if self.held_out_groups and (self.draw or self.split):
+            raise ValueError("`held_out_groups` makes the splits itself. Leave out `draw` and `split`.")
         if self.draw is not None and abs(sum(self.draw.values()) - 1) > 0.011:
             raise ValueError(f"the shares in `draw` add up to {sum(self.draw.values()):g}. Make them add up to 1.")
         if self.date and not self.draw:
@@ -71,9 +76,13 @@ class Prompted(Decodes):
     examples: str | None = None
     shots: Count = 6
     debias: str | None = None
+    retrieve: str | None = None
+    top_k: Count = 4
 
     def references(self) -> Iterator[Reference]:
         yield Reference("model", self.model, "model")
+        if self.retrieve:
+            yield Reference("retrieve", self.retrieve, "corpus")
         if self.examples:
             yield Reference("examples", self.examples, "rows")
         if self.debias and self.debias != CONTENT_FREE:
@@ -104,6 +113,9 @@ class Recorded(Table):
         if (self.column is None) == (self.path is None):
             raise ValueError("needs either `column` or `path`, and not both.")
         return self
+
+    def columns(self) -> list[str]:
+        return [self.column] if self.column else []
 
 
 class Python(Table):
@@ -223,21 +235,10 @@ class TwoStage(Learns, EncoderSettings):
     base: str | None = None
 
 
-class ChoiceSuite(OverRows, Decodes):
+class ChoiceSuite(OverRows, Decodes, Tagged):
     kind: Literal["choice"]
     orders: Count | None = None
     in_sample: bool = False
-
-
-class KeyedSuite(Decodes):
-    kind: Literal["keyed"]
-    data: str
-    grader: Literal["exact"] = "exact"
-    loop_threshold: Share = 0.15
-    in_sample: bool = False
-
-    def references(self) -> Iterator[Reference]:
-        yield Reference("data", self.data, "rows")
 
 
 class Bench(Table):
@@ -291,6 +292,9 @@ class Evict(Table):
 class Gate(Table):
     candidates: SomeNames
     control: str | None = None
+    against: dict[str, str] = Field(default={})
+    surfaces: Names = Field(default=[])
+    not_valid: dict[str, dict[str, str]] = Field(default={})
     suites: SomeNames
     benches: Names = Field(default=[])
     criteria: SomeNames
@@ -300,32 +304,52 @@ class Gate(Table):
 
     @property
     def entrants(self) -> list[str]:
-        """The control first, then the candidates."""
-        return list(dict.fromkeys([*([self.control] if self.control else []), *self.candidates]))
+        """The control first, and each candidate after its opponent."""
+        paired = [each for name in self.candidates for each in (self.against.get(name), name)]
+        return list(dict.fromkeys(filter(None, [self.control, *paired])))
+
+    def is_challenger(self, name: str) -> bool:
+        return name in self.candidates and name != self.control
+
+    def opponent(self, name: str) -> str | None:
+        return self.against.get(name, self.control) if self.is_challenger(name) else None
+
+    def excused(self, name: str) -> dict[str, str]:
+        """Return the suites that are not valid for an entrant, each with the reason."""
+        return self.not_valid.get(name.partition(ON)[2], {})
 
     def references(self) -> Iterator[Reference]:
         yield from (Reference("candidates", name, "candidate") for name in self.candidates)
         yield from (Reference("suites", name, "suite") for name in self.suites)
         yield from (Reference("benches", name, "bench") for name in self.benches)
+        yield from (Reference("against", name, "candidate") for name in self.against.values())
         if self.control:
             yield Reference("control", self.control, "candidate")
 
 
-Training = Words | Encoder | TwoStage
-Suite = ChoiceSuite | KeyedSuite
+DecisionTraining = Words | Encoder | TwoStage
+Training = DecisionTraining | Lora
+Suite = ChoiceSuite | KeyedSuite | PairwiseSuite
 Candidate = Prompted | Rule | Recorded | Python | Person | Decision | Compose
 
 
-SECTIONS = ("data", "choices", "models", "candidates", "labels", "train", "suites", "benches", "gates", "evict")
+SECTIONS = (
+    *("data", "corpora", "choices", "models", "surfaces", "candidates", "labels", "families", "train"),
+    *("calibrations", "suites", "benches", "gates", "evict"),
+)
 
 
 class Lab(Table):
     data: dict[str, Data] = Field(default={})
+    corpora: dict[str, Corpus] = Field(default={})
     choices: dict[str, Choice] = Field(default={})
     models: dict[str, Annotated[Model, Field(discriminator="backend")]] = Field(default={})
+    surfaces: dict[str, Surface] = Field(default={})
     candidates: dict[str, Annotated[Candidate, Field(discriminator="kind")]] = Field(default={})
     labels: dict[str, Labels] = Field(default={})
+    families: dict[str, Annotated[Family, Field(discriminator="kind")]] = Field(default={})
     train: dict[str, Annotated[Training, Field(discriminator="kind")]] = Field(default={})
+    calibrations: dict[str, Calibration] = Field(default={})
     suites: dict[str, Annotated[Suite, Field(discriminator="kind")]] = Field(default={})
     benches: dict[str, Bench] = Field(default={})
     gates: dict[str, Gate] = Field(default={})
@@ -333,22 +357,8 @@ class Lab(Table):
     max_cost: Annotated[float, Field(ge=0)] | None = None
 
     @model_validator(mode="after")
-    def _gather_benches(self) -> Self:
-        """A gate has the benches that it names anywhere: among its suites, or in a criterion. A bench without
-        models has those of its gates."""
-        for name, gate in self.gates.items():
-            named = [*gate.suites, *(criterion.strip().partition(".")[0] for criterion in gate.criteria)]
-            benches = list(dict.fromkeys([*gate.benches, *(each for each in named if each in self.benches)]))
-            suites = [suite for suite in gate.suites if suite not in self.benches]
-            if not suites:
-                raise ValueError(f"[gates.{name}] has only benches. Speed alone cannot promote, so add a suite.")
-            self.gates[name] = gate.model_copy(update={"benches": benches, "suites": suites})
-        for name, bench in self.benches.items():
-            entrants = [entrant for gate in self.gates.values() if name in gate.benches for entrant in gate.entrants]
-            behind = [getattr(self.candidates.get(entrant), "model", entrant) for entrant in entrants]
-            if not (models := bench.models or [model for model in dict.fromkeys(behind) if model in self.models]):
-                raise ValueError(f"[benches.{name}] has no `models`, and is in no gate that has any. Name some.")
-            self.benches[name] = bench.model_copy(update={"models": models})
+    def _expanded(self) -> Self:
+        expand(self)
         return self
 
     def entries(self) -> Iterator[tuple[str, str, Table]]:
@@ -357,14 +367,36 @@ class Lab(Table):
             yield from ((section, name, table) for name, table in getattr(self, section).items())
 
     def runnable(self) -> list[str]:
-        return [*self.labels, *self.train, *self.benches, *self.gates]
+        return [
+            *self.corpora,
+            *self.labels,
+            *self.families,
+            *self.train,
+            *self.calibrations,
+            *self.benches,
+            *self.gates,
+        ]
 
     def tables(self) -> dict[str, Table]:
         return {name: table for _, name, table in self.entries()}
 
+    def is_model(self, name: str) -> bool:
+        return name in self.models or isinstance(self.train.get(name), Lora)
+
+    def model(self, name: str) -> Model:
+        """A LoRA runs as its base does, if that is a model of the lab, so that the two differ in nothing else."""
+        if not isinstance(lora := self.train.get(name), Lora):
+            return self.models[name]
+        like = self.models.get(lora.base) or LocalModel(backend="transformers", weights=name)
+        return like.model_copy(update={"weights": name, **lora.decoding()})
+
+    def derived(self, name: str) -> Labels | Family | None:
+        """Return the table if it makes its rows from another's."""
+        return self.labels.get(name) or self.families.get(name)
+
     def links(self, name: str, table: Table) -> list[Reference]:
-        """Return a table's references. `weights` is one only where it names another model."""
-        return [r for r in table.references() if r.role != "weights" or (r.target != name and r.target in self.models)]
+        """Return a table's references. Weights are one only where they name another model."""
+        return [r for r in table.references() if r.role != "weights" or (r.target != name and self.is_model(r.target))]
 
     def only(self, names: set[str]) -> "Lab":
         kept = {

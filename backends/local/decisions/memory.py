@@ -92,6 +92,20 @@ class Footprint:
         return next((count for count in (None, *range(self.layers, 1, -1)) if self.peak(count) <= limit), 1)
 
 
+def saved_for_backward(model: nn.Module, forward: Callable[[], object]) -> int:
+    """Return the bytes that a forward pass keeps, besides the weights."""
+    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+    saved: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        forward()
+    return sum(tensor.untyped_storage().nbytes() for address, tensor in saved.items() if address not in weights)
+
+
 def measure_footprint(
     unit: EncoderUnit,
     rows: list[Encoded],
@@ -105,18 +119,10 @@ def measure_footprint(
     train_only_top(model, 1 if layers else None)
     model.train()  # dropout takes another attention kernel, which keeps far more
     longest = max(rows, key=lambda row: len(row.tokens))
-    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
 
     def saved_for(count: int) -> int:
-        saved: dict[int, Tensor] = {}
-
-        def keep(tensor: Tensor) -> Tensor:
-            saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
-            return tensor.detach()
-
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor), precision():
-            unit.logits([longest] * count)
-        return sum(tensor.untyped_storage().nbytes() for address, tensor in saved.items() if address not in weights)
+        with precision():
+            return saved_for_backward(model, lambda: unit.logits([longest] * count))
 
     one, two = saved_for(1), saved_for(2)
     model.eval()

@@ -1,0 +1,1 @@
+"""Trains a LoRA adapter. Files in, files out."""

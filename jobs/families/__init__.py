@@ -1,0 +1,1 @@
+"""Families of training pairs, each row kept or rejected for a reason."""

@@ -1,0 +1,1 @@
+"""A corpus: documents, their chunks, and the chunks' vectors."""
