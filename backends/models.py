@@ -52,6 +52,11 @@ class Model(ABC):
         return []
 
     @property
+    def rests_on(self) -> list[str]:
+        """Names what may have to be trained or refreshed before it can answer."""
+        return []
+
+    @property
     def needs_card(self) -> bool:
         return True
 
@@ -78,6 +83,10 @@ class OnThisMachine(Model):
     @property
     def reads(self) -> list[Weights]:
         return self.prepared.loaded
+
+    @property
+    def rests_on(self) -> list[str]:
+        return [weights.identity for weights in self.prepared.origins]
 
     def _made_of(self) -> list[str]:
         return [weights.identity for weights in self.prepared.loaded]
@@ -223,6 +232,10 @@ class Retriever(Model):
     @property
     def secrets(self) -> list[str]:
         return [self.address.variable] if self.address.variable else []
+
+    @property
+    def rests_on(self) -> list[str]:
+        return [self.version]
 
     def open(self) -> Backend:
         from gatelab.backends.local.retrieval import RetrievalBackend

@@ -1,5 +1,6 @@
 """Merges a LoRA adapter into its base, as a bf16 checkpoint that serves wherever the base does."""
 
+import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -56,6 +57,11 @@ def _carry_over(base: Path, adapter: Path, out: Path) -> None:
         ):
             shutil.copyfile(file, out / file.name)
     # An adapter that was saved with a tokenizer was trained with that one.
+    if (settings := adapter / "tokenizer_config.json").exists() and json.loads(settings.read_bytes()).get(
+        "chat_template"
+    ):
+        for template in out.glob("chat_template.*"):  # such a file would win over the adapter's own template
+            template.unlink()
     for file in adapter.iterdir():
         if file.suffix in _BESIDE_THE_WEIGHTS and file.name.startswith(_OF_A_TOKENIZER):
             shutil.copyfile(file, out / file.name)

@@ -51,8 +51,10 @@ class Weights:
     def has(self, file: str) -> bool:
         if not self.on_hub:
             return Path(self.location, file).exists()
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+        if (cached := try_to_load_from_cache(self.location, file, revision=self.revision)) is not None:
+            return isinstance(cached, str)  # the cache also knows which files there are not
         with _asking_the_hub(self.location), suppress(errors.RemoteEntryNotFoundError):
             return bool(hf_hub_download(self.location, file, revision=self.revision))
         return False

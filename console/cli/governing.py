@@ -61,22 +61,22 @@ def promote(gate: str | None, candidate: str | None, override: str | None, rollb
 
 
 @click.command()
-@click.argument("ledger")
-@click.option("--audit", type=click.IntRange(min=1), metavar="N", help="Label a sample of N admitted rows.")
+@click.argument("name")
+@click.option("--audit", type=click.IntRange(min=1), metavar="N", help="Read a sample of N rows that were let in.")
 @click.option("--source", metavar="PERSON", help="Label every row, as this source of the ledger.")
 @json_option
-def review(ledger: str, audit: int | None, source: str | None, as_json: bool) -> None:
-    """Settle a ledger's disputes, or audit it, blind.
+def review(name: str, audit: int | None, source: str | None, as_json: bool) -> None:
+    """Settle a ledger's disputes, audit a ledger or a family, or read a gate's answers. All blind.
 
     Each answer is saved at once, so you can stop and go on later.
     """
-    from gatelab.console.exports.reports import ledger_document
+    from gatelab.console.exports.reviews import review_document
     from gatelab.jobs.api import reviewing
 
     if audit and source:
         raise click.UsageError("Give --audit or --source, not both.")
     workspace = open_lab()
-    items = reviewing.items_to_review(workspace, ledger, audit, source)
+    items = reviewing.items_to_review(workspace, name, audit, source)
     say(f"{counted(len(items), 'row')} to review.")
     position = 0
     while position < len(items):
@@ -86,8 +86,8 @@ def review(ledger: str, audit: int | None, source: str | None, as_json: bool) ->
         if entered not in ("skip", "back"):
             reviewing.record(workspace, items[position], None if entered == "none" else entered.removeprefix("="))
         position = max(position - 1, 0) if entered == "back" else position + 1
-    if found := reviewing.report_after_review(workspace, ledger):
-        report(found, as_json, lambda: ledger_document(found))
+    if found := reviewing.report_after_review(workspace, name):
+        report(found, as_json, lambda: review_document(found))
 
 
 def _prompt(item: "Item", progress: str) -> str:
@@ -100,12 +100,15 @@ def _prompt(item: "Item", progress: str) -> str:
     say(f"\n[{progress}] {item.text}\n\n{item.question.text}")
     for number, option in enumerate(options, 1):
         say(f"  {number if numbered else '-'} {option.name}{f': {option.description}' if option.description else ''}")
-    replies = {key: word for word in ("none", "skip", "back", "quit") for key in (word, word[0], f"/{word[0]}")}
+    words = ["none"] * item.may_fit_none + ["skip", "back", "quit"]
+    replies = {key: word for word in words for key in (word, word[0], f"/{word[0]}")}
     replies |= {str(number): f"={option.name}" for number, option in enumerate(options, 1) if numbered}
     replies |= {fold(option.name): f"={option.name}" for option in options}
     while True:
         try:
-            entered = click.prompt("Option (or n: none fits, s: skip, b: back, q: quit)", err=True)
+            entered = click.prompt(
+                f"Option (or {'n: none fits, ' * item.may_fit_none}s: skip, b: back, q: quit)", err=True
+            )
         except click.Abort:
             return "quit"
         if fold(entered) in replies:

@@ -20,14 +20,15 @@ def question_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("candidate")
 @click.option("--suite", required=True, metavar="NAME", help="A suite that no gate scores.")
 @click.option("--limit", type=click.IntRange(min=1), help="Only a seeded sample of this many rows.")
+@click.option("--against", metavar="CANDIDATE", help="Its opponent, in a pairwise suite.")
 @json_option
-def try_candidate(candidate: str, suite: str, limit: int | None, as_json: bool) -> None:
+def try_candidate(candidate: str, suite: str, limit: int | None, against: str | None, as_json: bool) -> None:
     """Take a quick look at a candidate. Locks nothing."""
     from gatelab.console.exports.reports import look_document
     from gatelab.jobs.api import errands
 
     with following() as watch:
-        look = errands.try_candidate(open_lab(), candidate, suite, limit, watch)
+        look = errands.try_candidate(open_lab(), candidate, suite, limit, watch, against)
     report(look, as_json, lambda: look_document(look))
 
 
@@ -87,20 +88,21 @@ def ask(
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @question_options
 def export(name: str, folder: Path, choice: str | None, write: bool) -> None:
-    """Take a candidate or a ledger out of the lab."""
-    from gatelab.console.exports.tables import ledger_record, to_csv
-    from gatelab.jobs.api import errands
-    from gatelab.store.files import staged_folder, write_json_lines
+    """Take a candidate, a ledger, a family or a gate's answers out of the lab."""
+    from gatelab.console.exports.tables import answer_tables, family_tables, ledger_record, write_tables
+    from gatelab.jobs.api import errands, reports
 
     if folder.exists() and any(folder.iterdir()):
         raise LabError(f"{folder} is not empty. Name a new folder.")
     workspace = open_lab()
     with following() as watch:
         if name in workspace.lab.labels:
-            records = [ledger_record(entry) for entry in errands.ledger_entries(workspace, name, watch)]
-            with staged_folder(folder.resolve()) as staging:
-                (staging / f"{name}.csv").write_text(to_csv(records), encoding="utf-8")
-                write_json_lines(staging / f"{name}.jsonl", records)
+            entries = errands.brought_up_to_date(workspace, name, watch).ledger(name).entries
+            write_tables(folder, {name: list(map(ledger_record, entries))})
+        elif name in workspace.lab.families:
+            write_tables(folder, family_tables(errands.brought_up_to_date(workspace, name, watch).family(name)))
+        elif name in workspace.lab.gates:
+            write_tables(folder, answer_tables(reports.latest_contest(workspace, name)[0]))
         else:
             errands.export_candidate(workspace, name, folder.resolve(), choice, write, watch)
     say(f"Exported {name} to {folder}.")

@@ -54,14 +54,20 @@ def run_and_report(
 
 def _document(found: "RunReport") -> Document:
     from gatelab.console.exports.bench import bench_document
+    from gatelab.console.exports.building import corpus_document, family_document
     from gatelab.console.exports.reports import ledger_document, training_document
     from gatelab.console.exports.scorecard import scorecard_document
+    from gatelab.console.exports.written import calibration_document
 
-    parts = [ledger_document(ledger, brief=bool(found.gates)) for ledger in found.labels.values()]
-    # A scorecard shows its benches itself.
+    parts = [*map(corpus_document, found.corpora.values())]
+    parts += [ledger_document(ledger, brief=bool(found.gates)) for ledger in found.labels.values()]
+    parts += map(family_document, found.families.values())
+    # A scorecard shows its benches and calibrations itself.
     shown = {name: len(bench.models) for card in found.gates.values() for name, bench in card.benches.items()}
     benches = [bench for name, bench in found.benches.items() if len(bench.models) > shown.get(name, 0)]
     parts += [*map(training_document, found.train.values()), *map(bench_document, benches)]
+    on_cards = {name for card in found.gates.values() for name in card.calibrations}
+    parts.append(calibration_document((card for name, card in found.calibrations.items() if name not in on_cards), 1))
     parts += map(scorecard_document, found.gates.values())
     return [block for part in parts for block in part]
 
@@ -86,7 +92,7 @@ def label(name: str, **options: Any) -> None:
 @click.argument("name")
 @_queueing
 def train(name: str, **options: Any) -> None:
-    """Train a Decision, after whatever it needs."""
+    """Train a Decision or a LoRA, after whatever it needs."""
     run_and_report([name], section="train", **options)
 
 

@@ -16,6 +16,7 @@ from gatelab.console.exports.document import (
 )
 from gatelab.console.exports.scorecard import figure_text
 from gatelab.store.db.jobs import Job
+from gatelab.store.errors import listing
 
 if TYPE_CHECKING:
     from gatelab.jobs.api.checking import Check, GateCheck
@@ -77,6 +78,14 @@ def training_document(report: "TrainingReport") -> Document:
     left_out = ", ".join(f"{count} {reason}" for reason, count in report.left_out.items() if count)
     summary = f"Trained on {counted(report.rows, 'row')}." + (f" Left out: {left_out}." if left_out else "")
     lines = [_link(link, len(report.links) > 1) for link in report.links]
+    if lora := report.lora:
+        lines += [f"Too long: {listing(lora.too_long)}."] if lora.too_long else []
+        lines.append(
+            f"{lora.completion_tokens:,} of its {lora.tokens:,} tokens carry a loss, which by epoch was "
+            f"{', '.join(map(number, lora.loss_by_epoch))}. That is no evidence of quality. Training took "
+            f"{duration(lora.seconds)} and {lora.memory_peak / (1 << 30):.2f} GB, in {lora.dtype}"
+            f"{' with gradient checkpointing' * lora.gradient_checkpointing}."
+        )
     return [Heading(f"Training {report.name} ({report.kind})", 1), Paragraph(" ".join([summary, *lines]))]
 
 

@@ -14,11 +14,11 @@ from gatelab.console.exports.document import (
     number,
     percent,
 )
+from gatelab.console.exports.written import calibration_document, full_scorecard
 from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard
-from gatelab.store.lab.criteria import MetricName
+from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, MetricName
 
-_ALWAYS_SHOWN = {"choice": ("accuracy",), "keyed": ("match",)}
-_SHOWN_WHERE_THEY_APPLY = ("accuracy_withheld", "coverage_withheld", "handed_on")
+_SHOWN_WHERE_THEY_APPLY = ("accuracy_withheld", "coverage_withheld", "handed_on", "read")
 _MOST_WORTH_COUNTING = 99_999
 _SHOWN_FOR_ORDERS = ("accuracy_mean", "order_range", "first_option")
 
@@ -28,18 +28,19 @@ def scorecard_document(card: Scorecard, with_provenance: bool = False) -> Docume
     document += [Paragraph(verdict_in_words(card)), _standings(card)]
     if notes := [f"{name}: {reason}." for name, entry in card.candidates.items() for reason in _reasons(entry)]:
         document.append(Bullets(notes))
+    document += full_scorecard(card)
     document += _side_by_side(card) if card.benches else []
     for suite in card.suites:
         document += _suite(card, suite)
     for bench in card.benches.values():
         document += bench_document(bench, level=2)
     document += [Heading("Criteria"), *_criteria(card), *_comparisons(card)]
+    document += calibration_document(card.calibrations.values())
     if card.limitations:
         document += [Heading("Limitations"), Bullets(card.limitations)]
     document += _history(card)
-    if with_provenance:
-        document += [Heading("Cost"), Paragraph(_cost(card)), Heading("Provenance"), Bullets(_provenance(card))]
-    return document
+    document += [Heading("Cost"), Paragraph(_cost(card))]
+    return [*document, Heading("Provenance"), Bullets(_provenance(card))] if with_provenance else document
 
 
 def _joined(names: Iterable[str]) -> str:
@@ -80,7 +81,8 @@ def _reasons(entry: CandidateCard) -> list[str]:
 
 def _standings(card: Scorecard) -> Table:
     def row(name: str, entry: CandidateCard) -> list[str]:
-        roles = [role for role, held in (("control", name == card.control), ("in service", entry.in_service)) if held]
+        roles = ["control" if name == card.control else "opponent"] * (name in card.baselines)
+        roles += ["in service"] * entry.in_service
         met = sum(finding.verdict == "pass" for finding in entry.criteria)
         verdict = f"pending, {entry.pending} rows" if entry.pending else entry.verdict
         judged = [verdict, f"{met} of {len(entry.criteria)}"] if entry.criteria else ["-", "-"]
@@ -103,7 +105,7 @@ def figure_text(metric: str, figure: Figure | None) -> str:
 
 def _side_by_side(card: Scorecard) -> Document:
     """What each candidate gives, and what it takes."""
-    quality = [f"{name}.{_ALWAYS_SHOWN[suite.kind][0]}" for name, suite in card.suites.items()]
+    quality = [f"{name}.{HEADLINES[suite.kind]}" for name, suite in card.suites.items()]
     bench, rows = next(iter(card.benches.values())), []
     for name, entry in card.candidates.items():
         timed = bench.models.get(name)
@@ -120,41 +122,38 @@ def _suite(card: Scorecard, suite: str) -> Document:
     def any_figure(name: str) -> list[Figure]:
         return [entry.metrics[f"{suite}.{name}"] for entry in entries if f"{suite}.{name}" in entry.metrics]
 
-    names = [*_ALWAYS_SHOWN[facts.kind]]
+    headline = HEADLINES[facts.kind]
+    names = [headline, *(OUTCOMES if facts.kind == "pairwise" else ())]
     named = [card.primary or "", *(finding.metric for entry in entries for finding in entry.criteria)]
     names += [metric.removeprefix(f"{suite}.") for metric in named if metric.startswith(f"{suite}.")]
     names += _SHOWN_FOR_ORDERS if any(figure.high for figure in any_figure("order_range")) else ()
     names += ["coverage"] if any((figure.value or 0) < 1 for figure in any_figure("coverage") if figure.n) else []
-    names += ["looped"] if any(map(_scored_rows, any_figure("looped"))) else []
+    names += ["looped"] if any(round((f.value or 0) * f.n) > f.unscored for f in any_figure("looped")) else []
     names = list(dict.fromkeys([*names, *filter(any_figure, _SHOWN_WHERE_THEY_APPLY)]))
     rows = [
         [candidate, *(figure_text(f"{suite}.{name}", entry.metrics.get(f"{suite}.{name}")) for name in names)]
         for candidate, entry in card.candidates.items()
     ]
-    if facts.kind == "keyed":
-        names.append("match/partial/miss")
-        for row, entry in zip(rows, entries, strict=True):
-            row.append(_counts(entry, suite))
-    unscored = [entry.metrics[f"{suite}.{_ALWAYS_SHOWN[facts.kind][0]}"].unscored for entry in entries]
+    unscored = [getattr(entry.metrics.get(f"{suite}.{headline}"), "unscored", 0) for entry in entries]
     if any(unscored):
         names.append("unscored")
         rows = [[*row, str(count)] for row, count in zip(rows, unscored, strict=True)]
     size = counted(facts.rows, "row") + (f" in {counted(facts.groups, 'group')}" if facts.groups else "")
     size += f", {counted(facts.orders, 'order')}" if facts.orders else ""
+    size += f", judged by {facts.judge}" if facts.judge else ""
     return [
         Heading(f"Suite {suite}: {size}{', in-sample' if facts.in_sample else ''} (95% intervals)"),
-        Table(["Candidate", *names], rows),
+        Table(["Candidate", *names], [row for row in rows if set(row[1:]) - {"-", "0"}]),
+        *(_by_tag(card, f"{suite}.{headline}.{column}.", column) for column in facts.by),
     ]
 
 
-def _scored_rows(figure: Figure) -> int:
-    """Count the rows behind a share that is better low, less the unscored ones that were counted against it."""
-    return round((figure.value or 0) * figure.n) - figure.unscored
-
-
-def _counts(entry: CandidateCard, suite: str) -> str:
-    match, partial, miss = (entry.metrics[f"{suite}.{grade}"] for grade in ("match", "partial", "miss"))
-    return f"{round((match.value or 0) * match.n)}/{round((partial.value or 0) * partial.n)}/{_scored_rows(miss)}"
+def _by_tag(card: Scorecard, prefix: str, column: str) -> Table:
+    found = {name: [m for m in entry.metrics if m.startswith(prefix)] for name, entry in card.candidates.items()}
+    metrics = sorted({metric for own in found.values() for metric in own})
+    entries = {name: card.candidates[name] for name, own in found.items() if own}
+    rows = [[m.removeprefix(prefix), *(figure_text(m, e.metrics.get(m)) for e in entries.values())] for m in metrics]
+    return Table([f"{prefix.split('.')[1]} by {column}", *entries], rows)
 
 
 def _criteria(card: Scorecard) -> Document:
@@ -170,7 +169,7 @@ def _criteria(card: Scorecard) -> Document:
         return f"{finding.verdict}, ~{size}"
 
     findings = {name: {finding.rule: finding for finding in entry.criteria} for name, entry in card.candidates.items()}
-    rules = next(findings[name] for name in card.challengers)
+    rules = dict.fromkeys(rule for name in card.challengers for rule in findings[name])
     rows = [[rule, *(cell(own.get(rule)) for own in findings.values())] for rule in rules]
     key = Paragraph("~N: not settled, as the interval holds the threshold. About N rows (g: groups) would settle it.")
     return [Table(["Criterion", *findings], rows), *([key] if any("~" in c for row in rows for c in row[1:]) else [])]
@@ -188,12 +187,14 @@ def _comparisons(card: Scorecard) -> Document:
         headers = ["Candidate", "Difference, points" if is_share else "Difference", "Won/lost", "p", "p (Holm)"]
         return [Heading(f"Against {opponent}, on {metric}"), Table(headers, rows)] if rows else []
 
-    headlines = [f"{name}.{_ALWAYS_SHOWN[suite.kind][0]}" for name, suite in card.suites.items() if not suite.in_sample]
+    headlines = [f"{name}.{HEADLINES[suite.kind]}" for name, suite in card.suites.items() if not suite.in_sample]
     relative = [f.metric for entry in card.candidates.values() for f in entry.criteria if f.against_control]
     document: Document = []
     for metric in dict.fromkeys(filter(None, [card.primary, *relative, *headlines])):
         found = {name: entry.versus_control.get(metric) for name, entry in card.challengers.items()}
-        document += table(f"the control, {card.control}", metric, found)
+        for opponent in dict.fromkeys(entry.opponent for entry in card.challengers.values()):
+            own = {name: each for name, each in found.items() if card.candidates[name].opponent == opponent}
+            document += table(f"the control, {opponent}" if opponent == card.control else str(opponent), metric, own)
     if card.primary and any(not promotion.rolled_back for promotion in card.promotions):
         found = {name: entry.versus_service for name, entry in card.challengers.items()}
         document += table(f"what is in service, {_holder(card)}", card.primary, found)
@@ -222,7 +223,10 @@ def _history(card: Scorecard) -> Document:
 
 def _cost(card: Scorecard) -> str:
     cost = card.cost
-    wall = "" if cost.wall_seconds is None else f"The run took {duration(cost.wall_seconds)}. "
+    wall = "" if cost.wall_seconds is None else f"Its runs took {duration(cost.wall_seconds)}. "
+    wall += (
+        f"Its jobs held a GPU for {number(cost.gpu_minutes)} minutes. " if cost.gpu_minutes else "No job held a GPU. "
+    )
     money = "" if cost.money is None else f", and cost {number(cost.money)} at the prices set"
     return (
         f"{wall}The figures rest on {counted(cost.answers, 'stored answer')}, which took "

@@ -2,11 +2,18 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gatelab.store.files import staged_folder, write_json_lines
+
 if TYPE_CHECKING:
+    from gatelab.jobs.families.family import Family
+    from gatelab.jobs.scoring.contest import Contest
     from gatelab.jobs.steps.ledger import Entry
 
 Record = dict[str, Any]
@@ -19,6 +26,48 @@ def to_csv(records: Sequence[Record]) -> str:
     for cells in (list(records[0]), *(record.values() for record in records)) if records else ():
         writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in cells)
     return output.getvalue()
+
+
+def write_tables(folder: Path, tables: dict[str, list[Record]]) -> None:
+    with staged_folder(folder.resolve()) as staging:
+        for name, records in tables.items():
+            (staging / f"{name}.csv").write_text(to_csv(records), encoding="utf-8")
+            write_json_lines(staging / f"{name}.jsonl", records)
+
+
+def family_tables(family: "Family") -> dict[str, list[Record]]:
+    """The kept rows stand apart, so that their file imports as it is."""
+    kept, rejected = list[Record](), list[Record]()
+    for draft in family.drafts:
+        row = draft.row
+        prompt = [{"role": role, "content": text} for role, text in (*row.earlier, ("user", row.input))]
+        record = {"id": row.id, "prompt": json.dumps(prompt, ensure_ascii=False) if row.earlier else row.input}
+        record |= {"completion": row.target, "group": row.group, "split": row.split}
+        if draft.rejected:
+            rejected.append(record | {"reason": draft.rejected, "detail": draft.detail})
+        else:
+            kept.append(record)
+    return {family.name: kept, f"{family.name}-rejected": rejected}
+
+
+def answer_tables(held: "Contest") -> dict[str, list[Record]]:
+    """One for each suite, with every answer and what its judge said."""
+    tables: dict[str, list[Record]] = {suite: [] for suite in held.spec.suites}
+    for name, entrant in held.entrants.items():
+        for suite, sitting in entrant.sittings.items():
+            for number, answers in enumerate(sitting.answers):
+                order = ", ".join(sitting.orders[number]) if sitting.orders and sitting.sees_order else None
+                for row, answer, mark in zip_longest(sitting.rows, answers, sitting.marks or ()):
+                    record: Record = {"candidate": name, "id": row.id, "prompt": row.whole_prompt, "key": row.target}
+                    record |= {"answer": answer.written, "unscored": answer.cause or (mark and mark.cause)}
+                    if sitting.orders:
+                        record["order"] = order
+                    else:
+                        reasons = [call.stored.reply.reasoning for call in mark.calls] if mark else []
+                        record |= {"mark": mark and mark.value, "judge": "\n\n".join(filter(None, reasons))}
+                        record |= {"opponent": held.spec.opponent(name)} if sitting.spec.kind == "pairwise" else {}
+                    tables[suite].append(record)
+    return tables
 
 
 def ledger_record(entry: "Entry") -> Record:

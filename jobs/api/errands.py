@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gatelab.jobs.api.running import Watcher, finish, submit, submit_snapshot
 from gatelab.jobs.api.workspace import Workspace
+from gatelab.jobs.families.sources import starting_rows
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.goals import errand_answers
 from gatelab.jobs.plan.snapshot import ERRAND, Errand, Snapshot
@@ -13,7 +14,6 @@ from gatelab.jobs.scoring.card import Figure
 from gatelab.jobs.scoring.contest import Entrant, rows_digest
 from gatelab.jobs.scoring.scorecard import plain_card
 from gatelab.jobs.steps.export import Exporter
-from gatelab.jobs.steps.ledger import Entry
 from gatelab.store.content import bare_words, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.data.tables import cell_text
@@ -54,16 +54,19 @@ def _run_errand(workspace: Workspace, snapshot: Snapshot, errand: Errand) -> Run
     return submit_snapshot(workspace, snapshot.model_copy(update={"errand": errand}), [ERRAND], priority=1)
 
 
-def try_candidate(workspace: Workspace, candidate: str, suite: str, limit: int | None, watch: Watcher) -> Look:
+def try_candidate(
+    workspace: Workspace, candidate: str, suite: str, limit: int | None, watch: Watcher, against: str | None = None
+) -> Look:
     lab = workspace.lab
-    snapshot = workspace.freeze([_require_candidate(lab, candidate), require_name(suite, "suite", lab.suites)])
+    if (lab.suites[require_name(suite, "suite", lab.suites)].kind == "pairwise") != bool(against):
+        raise LabError("A pairwise suite needs an opponent, and no other takes one. Name it with --against.")
+    snapshot = workspace.freeze([suite, *(_require_candidate(lab, name) for name in (candidate, against) if name)])
     looked_at = rows_digest(workspace.draft(snapshot), suite)
     dropped = _keep_gate_rows_from(workspace, snapshot, suite)
-    run = finish(
-        workspace, _run_errand(workspace, snapshot, Errand(candidate=candidate, suite=suite, limit=limit)), watch
-    )
-    experiment = workspace.experiment(run)
-    entrant = Entrant(experiment, experiment.candidate(candidate), [suite], limit)
+    errand = Errand(candidate=candidate, suite=suite, limit=limit, against=against)
+    experiment = workspace.experiment(finish(workspace, _run_errand(workspace, snapshot, errand), watch))
+    opponent = experiment.candidate(against) if against else None
+    entrant = Entrant(experiment, experiment.candidate(candidate), [suite], limit, opponent=opponent)
     record_look(workspace.db, looked_at, entrant.content, candidate)
     card = plain_card(experiment.lab, entrant, set())
     notes = [f"rows that were left out for repeating a gate's: {dropped}"] if dropped else []
@@ -73,7 +76,7 @@ def try_candidate(workspace: Workspace, candidate: str, suite: str, limit: int |
 def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -> int:
     """Refuse a suite that a gate scores. From any other, drop the odd row that repeats a gate's, and count those."""
     lab, source = workspace.lab, workspace.lab.suites[suite].data
-    rows, table = workspace.draft(snapshot).declared_rows(source), split_source(source)[0]
+    rows, table = _open_rows(workspace, source), split_source(source)[0]
     dropped: set[str] = set()
     for gate, spec in lab.gates.items():
         scored = [lab.suites[name].data for name in spec.suites if not lab.suites[name].in_sample]
@@ -82,7 +85,7 @@ def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -
         found = [index for index, row in enumerate(rows) if bare_words(row.input) in texts]
         shared = {(rows[index].place, rows[index].input) for index in found}
         same_rows = any((row.place, row.input) in shared for row in guarded)
-        if shared and (same_rows or table in lab.labels or 2 * len(shared) > len(rows)):
+        if shared and (same_rows or lab.derived(table) or 2 * len(shared) > len(rows)):
             raise LabError(
                 f"The suite {suite!r} holds rows that the gate {gate!r} scores, such as {rows[found[0]].place}, and a "
                 "look would bend its verdict. Try drafts on a suite of dev rows that no gate scores."
@@ -96,8 +99,17 @@ def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -
 
 def _open_rows(workspace: Workspace, source: str) -> list[Row]:
     name, split = split_source(source)
-    labels = workspace.lab.labels
-    rows = _open_rows(workspace, labels[name].data) if name in labels else workspace.datasets.open[name].rows
+    if name in workspace.lab.corpora:
+        rows = workspace.freeze(
+            [family for family, spec in workspace.lab.families.items() if spec.data == source]
+        ).documents[name]
+    elif derived := workspace.lab.derived(name):
+        rows = _open_rows(workspace, derived.data)
+    else:
+        rows = workspace.datasets.open[name].rows
+    if family := workspace.lab.families.get(name):  # a filled-in row, and the row that it was made from
+        filled = [row for row, _ in starting_rows(name, family, rows)]
+        rows = list({(row.id, row.input): row for row in (*rows, *filled)}.values())
     return [row for row in rows if split is None or row.split == fold(split)]
 
 
@@ -105,7 +117,7 @@ def choice_for(lab: Lab, candidate: str, named: str | None) -> str | None:
     """Return the choice that a candidate is used for, or None if it writes its answers."""
     if named:
         return require_name(named, "choice", lab.choices)
-    if candidate in lab.train:
+    if candidate in lab.train and (lab.train[candidate].choice or not lab.is_model(candidate)):
         return lab.train[candidate].choice
     uses: list[object] = [spec for spec in lab.labels.values() if candidate in spec.sources]
     for gate in lab.gates.values():
@@ -169,8 +181,8 @@ def rows_from_table(workspace: Workspace, path: Path, columns: list[str]) -> tup
     return workspace.datasets.read_table(path, columns, [*declared, ["input"], ["text"]])
 
 
-def ledger_entries(workspace: Workspace, name: str, watch: Watcher) -> list[Entry]:
-    return workspace.experiment(finish(workspace, submit(workspace, [name]), watch)).ledger(name).entries
+def brought_up_to_date(workspace: Workspace, name: str, watch: Watcher) -> Experiment:
+    return workspace.experiment(finish(workspace, submit(workspace, [name]), watch))
 
 
 def export_candidate(

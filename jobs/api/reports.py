@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from gatelab.jobs.api.workspace import Workspace
-from gatelab.jobs.scoring.card import Scorecard
-from gatelab.jobs.scoring.contest import contest
+from gatelab.jobs.families.family import FamilyReport
+from gatelab.jobs.scoring.calibration import calibration
+from gatelab.jobs.scoring.card import CalibrationCard, Scorecard
+from gatelab.jobs.scoring.contest import Contest, contest
 from gatelab.jobs.scoring.locks import changes
 from gatelab.jobs.scoring.scorecard import scorecard
 from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
+from gatelab.jobs.steps.refresh import CorpusReport
 from gatelab.jobs.steps.training import TrainingReport
 from gatelab.store.db.answers import last_answer_id
 from gatelab.store.db.runs import Run, latest_run
@@ -19,8 +22,11 @@ from gatelab.store.lockfile import read_lock
 
 @dataclass
 class RunReport:
+    corpora: dict[str, CorpusReport]
     labels: dict[str, LedgerReport]
+    families: dict[str, FamilyReport]
     train: dict[str, TrainingReport]
+    calibrations: dict[str, CalibrationCard]
     benches: dict[str, BenchReport]
     gates: dict[str, Scorecard]
 
@@ -29,8 +35,11 @@ def run_report(workspace: Workspace, run: Run) -> RunReport:
     experiment, lock = workspace.experiment(run), read_lock(workspace.folder)
     lab = experiment.lab
     return RunReport(
+        {name: experiment.corpus(name).report() for name in run.goals if name in lab.corpora},
         {name: ledger_report(experiment.ledger(name)) for name in run.goals if name in lab.labels},
+        {name: experiment.family(name).report() for name in run.goals if name in lab.families},
         {name: experiment.training(name).report() for name in run.goals if name in lab.train},
+        {name: calibration(experiment, name).card() for name in run.goals if name in lab.calibrations},
         {
             name: bench_report(name, lab.benches[name], experiment.bench(name))
             for name in run.goals
@@ -41,7 +50,13 @@ def run_report(workspace: Workspace, run: Run) -> RunReport:
 
 
 def latest_scorecard(workspace: Workspace, gate: str) -> Scorecard:
-    """Of the gate's last run, as it was frozen. It is provisional while that run is unfinished."""
+    """It is provisional while the run is unfinished."""
+    held, run = latest_contest(workspace, gate)
+    return scorecard(held, read_lock(workspace.folder), run)
+
+
+def latest_contest(workspace: Workspace, gate: str) -> tuple[Contest, Run]:
+    """Of the gate's last run, as it was frozen."""
     workspace.close_finished_runs()
     lock = read_lock(workspace.folder)
     run = latest_run(workspace.db, gate)
@@ -51,7 +66,7 @@ def latest_scorecard(workspace: Workspace, gate: str) -> Scorecard:
     held = contest(workspace.experiment(run), gate)
     if gate in lock.gates and changes(held, lock.gates[gate]):
         raise LabError(f"The gate {gate!r} was amended after its last run. Run it again with `gatelab gate {gate}`.")
-    return scorecard(held, lock, run)
+    return held, run
 
 
 def gates_with_runs(workspace: Workspace) -> list[str]:

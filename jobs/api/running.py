@@ -29,8 +29,8 @@ _RESUME_EVERY = 1.0
 def goals_for(lab: Lab, names: Sequence[str]) -> list[str]:
     runnable = lab.runnable()
     if not runnable:
-        raise LabError("lab.toml has nothing to run. Add a table under [labels], [train], [benches] or [gates].")
-    wanted = {require_name(name, "ledger, training, bench or gate", runnable) for name in names}
+        raise LabError("lab.toml has nothing to run. Add a table such as [gates.NAME] or [train.NAME].")
+    wanted = {require_name(name, "table to run", runnable) for name in names}
     return [name for name in runnable if name in wanted or not wanted]
 
 
@@ -97,7 +97,7 @@ def _new_job(job: PlannedJob, run: Run, after: list[int], priority: int) -> NewJ
         subject=job.subject,
         run=run.id,
         cards=[card.id for card in usable_cards(job.work.uses_torch)] if job.work.needs_card else [],
-        secrets=[job.endpoint.spec.key_env] if job.endpoint and job.endpoint.spec.key_env else [],
+        secrets=list(job.work.secrets),
         after=after,
         priority=priority,
     )

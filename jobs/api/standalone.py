@@ -37,6 +37,8 @@ class Exported:
         if len(names) != 1 or lab.train or lab.labels or len(lab.choices) > 1:
             raise LabError(f"{folder} is a whole lab. Make a folder for one candidate with `gatelab export NAME DIR`.")
         snapshot = freeze(root, lab, Datasets(root, lab, LockFile()), in_memory(), lab.tables())
+        if stale := next((name for name, corpus in snapshot.corpora.items() if corpus.stale), None):
+            raise LabError(f"The corpus {stale} is not up to date. Run `gatelab run` in {folder}.")
         errand = Errand(candidate=names[0], choice=next(iter(lab.choices), None))
         self._standalone = Standalone(snapshot, LabFolder(root), errand)
         finalize(self, _close, self._standalone.backends)

@@ -93,19 +93,16 @@ def from_example(folder: Path, name: str, reuse: bool = False) -> Started:
     """With `reuse`, a folder that holds this example already is left as it is."""
     if name not in examples():
         raise LabError(f"There is no example named {name!r}. {suggest(name, examples())}")
-    shipped = [
-        entry
-        for entry in files("gatelab.examples").joinpath(name).iterdir()
-        if entry.name.endswith((".toml", ".csv", ".md"))
-    ]
-    present = [entry.name for entry in shipped if (folder / entry.name).exists()]
+    source = Path(str(files("gatelab.examples").joinpath(name)))
+    shipped = [file.relative_to(source) for file in source.rglob("*") if file.suffix in (".toml", ".csv", ".md")]
+    present = sorted(str(file) for file in shipped if (folder / file).exists())
     if reuse and len(present) == len(shipped):
         return Started(folder, [])
     if present:
         raise LabError(f"{folder} already holds {listing(present)}. Name another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for entry in shipped:
-        (folder / entry.name).write_bytes(entry.read_bytes())
+    for file in shipped:
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / file, folder / file)
     return Started(folder, [])
 
 

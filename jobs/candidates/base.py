@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gatelab.backends.models import Model
 from gatelab.backends.protocol import Frame
@@ -11,6 +11,10 @@ from gatelab.jobs.plan.book import Answer
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError
 from gatelab.store.records import Option
+
+if TYPE_CHECKING:
+    from gatelab.jobs.steps.lora import LoraTraining
+    from gatelab.jobs.steps.training import Training
 
 DecodingSettings = Mapping[str, Any]
 
@@ -25,6 +29,9 @@ class Question:
     decoding: DecodingSettings = field(default_factory=dict)
     withheld: bool = False
     """Whether a rule must do without each row's own operation."""
+    briefing: str = ""
+    """A judge's rubric, which goes into the system prompt."""
+    reasoned: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -41,6 +48,7 @@ class Candidate(ABC):
     sees_order = False
     sees_options = False
     """Whether leaving an option out could change which of the others it picks."""
+    training: "Training | LoraTraining | None" = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -68,7 +76,8 @@ class Candidate(ABC):
 
     def models(self) -> list[Model]:
         """All that it asks, of those that exist yet."""
-        return [model for part in self.whole() if (model := getattr(part, "model", None))]
+        found = (getattr(part, role, None) for part in self.whole() for role in ("model", "retriever"))
+        return list(filter(None, found))
 
     def whole(self) -> list["Candidate"]:
         return [self, *(member for part in self.parts() for member in part.whole())]

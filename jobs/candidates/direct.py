@@ -50,6 +50,8 @@ class DecisionCandidate(Candidate):
 
 
 class TrainedCandidate(Candidate):
+    training: "Training"
+
     def __init__(self, book: Book, training: "Training") -> None:
         super().__init__(training.name)
         self.training, self.model = training, training.model
@@ -70,7 +72,7 @@ class TrainedCandidate(Candidate):
         return self.training.content
 
     def seen_texts(self) -> list[str]:
-        return [text for text, _ in self.training.examples]
+        return self.training.seen_texts()
 
 
 def _requests(frame: Frame, rows: Sequence[Row]) -> list[Request]:

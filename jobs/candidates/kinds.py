@@ -9,22 +9,25 @@ from gatelab.jobs.candidates.direct import DecisionCandidate, FunctionCandidate,
 from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import KeptCandidate, PersonCandidate, RecordedCandidate
 from gatelab.jobs.candidates.rule import EmbeddingStem, RuleCandidate
-from gatelab.jobs.plan.own_models import own_model
+from gatelab.jobs.plan.own_models import origin_of, own_model
 from gatelab.store.lab import schema
 from gatelab.store.lab.models import EndpointModel
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
+    from gatelab.jobs.steps.lora import LoraTraining
 
 
 def build_candidate(experiment: "Experiment", name: str) -> Candidate:
     lab, snapshot, book = experiment.lab, experiment.snapshot, experiment.book
-    if name in lab.train:
-        return TrainedCandidate(book, experiment.training(name))
+    if name in lab.train and not lab.is_model(name):
+        return TrainedCandidate(book, experiment.decision(name))
     spec = lab.candidates.get(name) or schema.Prompted(kind="prompted", model=name)
     match spec:
         case schema.Prompted():
-            return PromptedCandidate(experiment, name, spec, build_model(experiment, spec.model))
+            return PromptedCandidate(
+                experiment, name, spec, build_model(experiment, spec.model), _lora(experiment, spec.model)
+            )
         case schema.Recorded() if name in snapshot.kept_answers:
             return KeptCandidate(name, spec, snapshot.kept_answers[name])
         case schema.Recorded():
@@ -47,7 +50,15 @@ def build_candidate(experiment: "Experiment", name: str) -> Candidate:
             return RuleCandidate(name, snapshot.operations[name], stem)
 
 
+def _lora(experiment: "Experiment", model: str) -> "LoraTraining | None":
+    """Return the training that a model's weights come from, if any."""
+    lab = experiment.lab
+    origin = None if isinstance(lab.model(model), EndpointModel) else origin_of(lab, model).name
+    return experiment.lora(origin) if origin in lab.train else None
+
+
 def build_model(experiment: "Experiment", name: str) -> Model:
-    if isinstance(spec := experiment.lab.models[name], EndpointModel):
+    if isinstance(spec := experiment.lab.model(name), EndpointModel):
         return Endpoint(name, spec)
-    return own_model(experiment.snapshot, experiment.folder, name)
+    lora = _lora(experiment, name)
+    return own_model(experiment.snapshot, experiment.folder, name, lora.weights if lora else None)

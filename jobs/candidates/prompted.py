@@ -1,12 +1,13 @@
 """A language model with a prompt."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
 from gatelab.backends.models import Model
-from gatelab.backends.protocol import Decoding, Frame, Request
+from gatelab.backends.protocol import NAME_ONE, Decoding, Frame, ReasonedFrame, Request
 from gatelab.jobs.candidates.base import Candidate, DecodingSettings, Question
 from gatelab.jobs.plan.book import NOTHING, Answer, Waits, waits_of
 from gatelab.store.content import draw, fold
@@ -17,20 +18,42 @@ from gatelab.store.records import LEAST_PROBABILITY, Option, normalised, top_opt
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
+    from gatelab.jobs.steps.lora import LoraTraining
 
-_INSTRUCTION = "Answer with the name of one option, and nothing else."
 _LISTED_LAST_UP_TO = 4
 _DEBIAS_ROWS = 24
 _CONTENT_FREE_ROWS = [Row("", text) for text in ("N/A", "[MASK]", "...")]
 
 
+Wording = tuple[str, Callable[[str], str]]
+"""A system prompt, and how a row's text is put."""
+
+
+def choice_wording(question: Question, system: str, has_examples: bool) -> Wording:
+    lines = [question.text, "", "Options:", *map(_listed, question.options)]
+    task = "\n".join(lines if question.reasoned else [*lines, "", NAME_ONE])
+    if question.briefing:  # its question comes last, so that no text under judgment has the last word
+        return _joined(system, question.briefing), lambda text: f"{text}\n\n{task}"
+    # Last, a row's orders share its text. First, all rows share a long list, and examples show what is wanted.
+    if len(question.options) <= _LISTED_LAST_UP_TO and not has_examples:
+        return system, lambda text: f"Text: {text}\n\n{task}"
+    return _joined(system, task), lambda text: f"Text: {text}"
+
+
+def _joined(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks))
+
+
 class PromptedCandidate(Candidate):
     sees_order = sees_options = True
 
-    def __init__(self, experiment: "Experiment", name: str, spec: Prompted, model: Model) -> None:
+    def __init__(
+        self, experiment: "Experiment", name: str, spec: Prompted, model: Model, training: "LoraTraining | None"
+    ) -> None:
         super().__init__(name)
-        self.model = model
-        self.decoding = experiment.lab.models[spec.model].decoding() | spec.decoding()
+        self.model, self.training = model, training
+        self.retriever = experiment.corpus(spec.retrieve).retriever(spec.top_k) if spec.retrieve else None
+        self.decoding = experiment.lab.model(spec.model).decoding() | spec.decoding()
         self._experiment = experiment
         self._spec = spec
         self._system = "\n\n".join(experiment.snapshot.texts[block] for block in spec.system)
@@ -54,15 +77,12 @@ class PromptedCandidate(Candidate):
         return sorted(picked, key=lambda row: draw("shown", row.input)), waits
 
     def choose(self, rows: Sequence[Row], question: Question) -> list[Answer]:
-        task = "\n".join([question.text, "", "Options:", *map(_listed, question.options), "", _INSTRUCTION])
-        # Last, a row's orders share its text. First, all rows share a long list, and examples show what is wanted.
-        task_last = len(question.options) <= _LISTED_LAST_UP_TO and not self._spec.examples
-        system, ending = (self._system, f"\n\n{task}") if task_last else (f"{self._system}\n\n{task}".strip(), "")
+        system, put = choice_wording(question, self._system, bool(self._spec.examples))
         shown = with_option_targets(self.examples, question.names, f"the choice that {self.name} is given")
-        examples = {row.input: (f"Text: {row.input}", row.target) for row in shown}
+        examples = {row.input: (put(row.input), row.target) for row in shown}
         probes = _CONTENT_FREE_ROWS if self._spec.debias == CONTENT_FREE else self.debias_rows
-        texts = [(row.input, f"Text: {row.input}{ending}") for row in (*rows, *probes)]
-        answers = self._ask(texts, tuple(map(Option, question.names)), system, examples, question.decoding)
+        frame = (ReasonedFrame if question.reasoned else Frame)(tuple(map(Option, question.names)), system)
+        answers = self._ask([*rows, *probes], put, frame, examples, question.decoding)
         return _debiased(answers[: len(rows)], answers[len(rows) :]) if self._spec.debias else answers
 
     def writing_frame(self) -> Frame:
@@ -71,32 +91,36 @@ class PromptedCandidate(Candidate):
 
     def generate(self, rows: Sequence[Row], decoding: DecodingSettings) -> list[Answer]:
         examples = {row.input: (row.input, row.target) for row in self.examples}
-        return self._ask([(row.input, row.input) for row in rows], (), self._system, examples, decoding)
+        return self._ask(rows, str, Frame((), self._system), examples, decoding)
 
     def _ask(
         self,
-        texts: list[tuple[str, str]],
-        options: tuple[Option, ...],
-        system: str,
+        rows: Sequence[Row],
+        put: Callable[[str], str],
+        bare: Frame,
         examples: dict[str, tuple[str, str]],
         decoding: DecodingSettings,
     ) -> list[Answer]:
-        """Take each row's own text, and that text as it is put."""
+        usual = replace(bare, examples=tuple(examples.values()), decoding=Decoding(**self.decoding | dict(decoding)))
 
-        def frame(leaving_out: str | None) -> Frame:
-            turns = tuple(turn for text, turn in examples.items() if text != leaving_out)
-            return Frame(options, system, turns, Decoding(**self.decoding | dict(decoding)))
+        def frame(row: Row) -> Frame:
+            if not row.earlier and row.input not in examples:
+                return usual
+            # A row that is one of the examples must not see its own label.
+            turns = [turn for text, turn in examples.items() if text != row.input]
+            system, exchanges = row.chat
+            return replace(usual, system=_joined(usual.system, system), examples=(*turns, *exchanges))
 
-        usual = frame(None)
-        # A row that is one of the examples must not see its own label.
-        requests = [Request(frame(own) if own in examples else usual, text) for own, text in texts]
-        book, model = self._experiment.book, self.model
-        with book.later(self._waits):
+        book, model, plain = self._experiment.book, self.model, Frame()
+        found = book.ask(self.retriever, [Request(plain, row.input) for row in rows]) if self.retriever else []
+        evidence = [f"Evidence:\n{passages.value}\n\n" for passages in found] or [""] * len(rows)
+        requests = [Request(frame(row), lead + put(row.input)) for row, lead in zip(rows, evidence, strict=True)]
+        with book.later(waits := self._waits | waits_of(found)):
             answers = book.ask(model, requests)
-        if self._waits:  # the prompts may yet change, so none of these answers counts
-            need = book.expect_of(model, self._waits)
+        if waits:  # the prompts may yet change, so none of these answers counts
+            need = book.expect_of(model, waits)
             return [Answer.pending(frozenset([need]))] * len(requests)
-        return answers
+        return [a._replace(calls=f.calls + a.calls) for f, a in zip(found, answers, strict=True)] if found else answers
 
     def content(self, rows: Sequence[Row]) -> object:
         spec = self._spec
@@ -111,10 +135,12 @@ class PromptedCandidate(Candidate):
             Decoding(**self.decoding),
             sources,
             spec.examples and spec.shots,
+            *([self.retriever.content] if self.retriever else []),
         )
 
     def seen_texts(self) -> list[str]:
-        return [] if self._waits else [row.input for row in (*self.examples, *self.debias_rows)]
+        shown = [] if self._waits else [row.essence for row in (*self.examples, *self.debias_rows)]
+        return shown + (self.training.seen_texts() if self.training else [])
 
 
 def _listed(option: Option) -> str:

@@ -14,14 +14,16 @@ from sqlite_utils import Database
 
 from gatelab.backends.conversion.plan import Conversion
 from gatelab.backends.machine.weights import Weights
-from gatelab.backends.models import Endpoint, Model, OnThisMachine
+from gatelab.backends.models import Endpoint, Model, OnThisMachine, Retriever
 from gatelab.backends.protocol import Request
 from gatelab.store.content import digest
 from gatelab.store.db.answers import Stored, last_answer_id, latest_replies
 from gatelab.store.db.runs import Window
 from gatelab.store.lab.schema import Bench
+from gatelab.store.records import Reply
 
 PENDING = "not asked yet"
+JUDGE = "judge"
 
 
 class Need(NamedTuple):
@@ -60,6 +62,20 @@ class Answer(NamedTuple):
     def pending(cls, waits: Waits) -> "Answer":
         return cls(cause=PENDING, waits=waits)
 
+    @property
+    def written(self) -> str:
+        """Its text, even if that was cut off."""
+        return self.value or (self.cause and self.calls and self.calls[-1].stored.reply.text) or ""
+
+    @property
+    def reasoning(self) -> str:
+        return (self.calls[-1].stored.reply.reasoning or "") if self.calls else ""
+
+    @property
+    def evidence(self) -> str:
+        """The passages that were retrieved for it."""
+        return "\n\n".join(call.stored.reply.text or "" for call in self.calls if isinstance(call.model, Retriever))
+
 
 def waits_of(answers: Iterable[Answer]) -> Waits:
     return NOTHING.union(*{answer.waits for answer in answers})
@@ -71,12 +87,13 @@ class Work:
     name: str
     needs_card: bool
     model: Model | None = None
-    """None for a training or a conversion, and for a model that is not trained yet."""
+    """None for a training, a conversion or a refresh, and for a model that is not trained yet."""
     requests: dict[str, Request] = field(default_factory=dict)
     benches: dict[str, Bench] = field(default_factory=dict)
     conversion: Conversion | None = None
     reads: Sequence[Weights] = ()
     uses_torch: bool = True
+    secrets: Sequence[str] = ()
 
 
 def runtime_key(model: Model) -> str:
@@ -94,6 +111,7 @@ class Book:
         self.window = window
         self.upto = last_answer_id(db) if window.upto is None else window.upto
         self.missing: dict[Need, Work] = {}
+        self._awaited: dict[str, Waits] = {}
         self._after = NOTHING
         self._kind = "ask"
 
@@ -108,6 +126,9 @@ class Book:
     def later(self, waits: Waits) -> AbstractContextManager[None]:
         """Within this, requests are only a forecast: which are really needed depends on `waits`."""
         return self.context(self._after | waits, self._kind)
+
+    def judging(self, waits: Waits) -> AbstractContextManager[None]:
+        return self.context(self._after | waits, JUDGE)
 
     def ask(self, model: Model, requests: Sequence[Request], subject: str | None = None) -> list[Answer]:
         keys = [request_key(model.key, request) for request in requests]
@@ -145,9 +166,9 @@ class Book:
 
     def convert(self, model: Model) -> Waits:
         """Return what the model's weights wait for. Once its answers are stored, nothing asks for those."""
-        waits = NOTHING
+        waits = NOTHING.union(*(self._awaited.get(name, NOTHING) for name in model.rests_on))
         for step in model.prepared.unmade if isinstance(model, OnThisMachine) else ():
-            need = Need(f"convert {step.key}", waits)
+            need = Need(f"convert {step.result.identity}", waits)
             reads = [step.source, *filter(None, [step.adapter])]
             name = f"{model.name} to {step.label}"
             self.missing.setdefault(need, Work("convert", name, True, conversion=step, reads=reads, uses_torch=False))
@@ -155,9 +176,8 @@ class Book:
         return waits
 
     def expect_of(self, model: Model, waits: Waits, subject: str | None = None) -> Need:
-        need = Need(subject or model.setup, self._after | waits | self.convert(model))
-        work = Work(self._kind, model.name, model.needs_card, model, reads=model.reads, uses_torch=model.uses_torch)
-        self.missing.setdefault(need, work)
+        need = Need(subject or model.subject, self._after | waits | self.convert(model))
+        self.missing.setdefault(need, _work_on(model, self._kind, model))
         return need
 
     def expect(self, subject: str, name: str, needs_card: bool, waits: Waits) -> Need:
@@ -166,9 +186,30 @@ class Book:
         self.missing.setdefault(need, Work(self._kind, name, needs_card))
         return need
 
-    def train(self, name: str, base: Weights | None, own_torch: bool, waits: Waits) -> Waits:
-        need = Need(f"train {name}", waits)
+    def train(self, name: str, base: Weights | None, own_torch: bool, waits: Waits, content: str = "") -> Waits:
+        """Models that rest on this content wait for it."""
+        need = Need(training_subject(content or name), waits)
         self.missing.setdefault(
             need, Work("train", name, bool(base), reads=[base] if base else [], uses_torch=own_torch)
         )
+        self._awaited[content] = frozenset([need])
         return frozenset([need])
+
+    def refresh(self, key: str, retriever: Retriever) -> None:
+        need = Need(f"refresh {key}", NOTHING)
+        self.missing.setdefault(need, _work_on(retriever, "refresh", None))
+        self._awaited[retriever.version] = frozenset([need])
+
+    def done_in_this_run(self, key: str) -> Reply | None:
+        stored = latest_replies(self.db, [key], self.upto).get(key)
+        return stored.reply if stored and stored.id > self.window.since else None
+
+
+def training_subject(name: str) -> str:
+    return f"train {name}"
+
+
+def _work_on(model: Model, kind: str, asked: Model | None) -> Work:
+    return Work(
+        kind, model.name, model.needs_card, asked, reads=model.reads, uses_torch=model.uses_torch, secrets=model.secrets
+    )

@@ -5,16 +5,21 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from gatelab.jobs.candidates.base import Candidate, Question
 from gatelab.jobs.candidates.kinds import build_candidate, build_model
+from gatelab.jobs.families.family import Family
+from gatelab.jobs.families.sources import starting_rows
 from gatelab.jobs.plan.book import NOTHING, Book, Waits
 from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.jobs.steps.benches import Timed
 from gatelab.jobs.steps.ledger import Ledger
+from gatelab.jobs.steps.lora import LoraTraining
+from gatelab.jobs.steps.refresh import Refresh
 from gatelab.jobs.steps.training import Training
 from gatelab.store.content import digest, fold
 from gatelab.store.data.rows import Row, pick_split, with_option_targets
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.generative import Lora
 
 T = TypeVar("T")
 
@@ -22,7 +27,7 @@ T = TypeVar("T")
 class Rows(NamedTuple):
     rows: list[Row]
     waits: Waits
-    """If any, a ledger is unfinished, and `rows` are those that it may admit."""
+    """If any, a ledger or a family is unfinished, and `rows` are those that it may admit."""
 
 
 class Experiment:
@@ -46,8 +51,24 @@ class Experiment:
     def ledger(self, name: str) -> Ledger:
         return self.once(("ledger", name), lambda: Ledger(self, name), kind="label")
 
-    def training(self, name: str) -> Training:
-        return self.once(("training", name), lambda: Training(self, name))
+    def family(self, name: str) -> Family:
+        return self.once(("family", name), lambda: Family(self, name), kind="write")
+
+    def corpus(self, name: str) -> Refresh:
+        return self.once(("corpus", name), lambda: Refresh(self, name))
+
+    def training(self, name: str) -> Training | LoraTraining:
+        spec = self.lab.train[name]
+        return self.once(
+            ("training", name),
+            lambda: LoraTraining(self, name, spec) if isinstance(spec, Lora) else Training(self, name, spec),
+        )
+
+    def decision(self, name: str) -> Training:
+        return cast(Training, self.training(name))
+
+    def lora(self, name: str) -> LoraTraining:
+        return cast(LoraTraining, self.training(name))
 
     def bench(self, name: str) -> dict[str, Timed]:
         bench = self.lab.benches[name]
@@ -57,19 +78,29 @@ class Experiment:
         return Question(self.lab.choices[choice].question, tuple(self.snapshot.options[choice]), choice)
 
     def declared_rows(self, source: str) -> list[Row]:
-        """Return the rows of a data table, or those that a ledger starts from."""
+        """Return the rows of a data table or a corpus, or those that a ledger or a family starts from."""
         name, split = split_source(source)
+        if name in self.lab.corpora:
+            return pick_split(name, self.snapshot.documents[name], split)
+        if name in self.lab.families:
+            return pick_split(name, [row for row, rejected in self.starting_rows(name) if not rejected], split)
         if name in self.lab.labels:
             return pick_split(name, self.declared_rows(self.lab.labels[name].data), split)
         dataset = self.snapshot.data[name]
         return pick_split(name, dataset.rows, split, dataset.sealed)
 
+    def starting_rows(self, family: str) -> list[tuple[Row, str | None]]:
+        spec = self.lab.families[family]
+        return self.once(("starting rows", family), lambda: starting_rows(family, spec, self.declared_rows(spec.data)))
+
     def rows(self, source: str, choice: str | None = None) -> Rows:
         """With a choice, each target is checked against its options."""
         name, split = split_source(source)
         rows, waits = self.declared_rows(source), NOTHING
-        if name in self.lab.labels and not (waits := self.ledger(name).waits):
-            rows = [row for row in self.ledger(name).admitted if split is None or row.split == fold(split)]
+        if self.lab.derived(name):
+            made = self.ledger(name) if name in self.lab.labels else self.family(name)
+            if not (waits := made.waits):
+                rows = [row for row in made.admitted if split is None or row.split == fold(split)]
         return Rows(
             with_option_targets(rows, self.question(choice).names, f"[choices.{choice}]") if choice else rows, waits
         )
@@ -79,7 +110,11 @@ class Experiment:
         name, split = split_source(source)
         if name in self.lab.labels:
             return digest(self.ledger(name).content, fold(split or ""))
-        return digest(sorted((row.input, fold(row.target), row.group) for row in self.declared_rows(source)))
+        rows = self.declared_rows(source)
+        said = digest(sorted((row.input, fold(row.target), row.group, *row.earlier) for row in rows))
+        return (
+            digest(said, self.family(name).content(rows, split and fold(split))) if name in self.lab.families else said
+        )
 
     def rows_to_fit_on(self, source: str) -> Rows:
         """Return the rows that may serve as examples, or for calibration."""

@@ -12,6 +12,7 @@ from gatelab.backends.local.decisions.manifest import Manifest
 from gatelab.backends.machine.cards import best_dtype, cpu, gpus, usable_cards
 from gatelab.backends.machine.weights import local_weights, resolve_weights
 from gatelab.backends.protocol import NO_MATCH
+from gatelab.jobs.plan.corpora import document_rows, freeze_corpus
 from gatelab.jobs.plan.own_models import freeze_model
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.store.content import fold
@@ -24,14 +25,15 @@ from gatelab.store.errors import LabError, suggest
 from gatelab.store.files import read_text, users_path
 from gatelab.store.lab import schema
 from gatelab.store.lab.fields import Table, split_source
-from gatelab.store.lab.models import OwnModel
+from gatelab.store.lab.generative import Corpus, Judges, Lora, Written
+from gatelab.store.lab.models import OwnModel, Place
 from gatelab.store.lab.references import closure, refusal, underlying_data
 from gatelab.store.records import Option
 
 
 def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:
     # All data, since whatever is fitted is checked against every held-out row.
-    needed = closure(lab, names) | lab.data.keys() | lab.evict.keys()
+    needed = closure(lab, names) | lab.data.keys() | lab.evict.keys() | lab.templates().keys()
     scored = {
         underlying_data(lab, lab.suites[suite].data)
         for gate in lab.gates.values()
@@ -71,6 +73,7 @@ class _Freezer:
         self._root = root
         self._names = lab.tables()
         self._snapshot = snapshot
+        self._db = db
         self._remember = partial(remember, db)
 
     def attach(self, name: str, table: Table) -> None:
@@ -81,15 +84,25 @@ class _Freezer:
                 operation._replace(examples=tuple(text for text in operation.examples if text not in seals))
                 for operation in read_operations(self._path(table.table))
             ]
-        if isinstance(table, schema.Learns) and (table.image or table.python):
+        if isinstance(table, Place) and (table.image or table.python):
             from gatelab.backends.elsewhere.steps import require_place
 
             require_place(table, self._root)
         match table:
             case schema.Choice():
                 snapshot.options[name] = _checked(self._options(table))
-            case OwnModel():
-                freeze_model(snapshot, name, table, self._root, self._remember)
+            case OwnModel() | Lora():
+                freeze_model(snapshot, name, self._root, self._remember)
+            case Corpus():
+                self._weights(table.embedder)
+                corpus = freeze_corpus(self._root, name, table, snapshot.weights[table.embedder], self._db)
+                snapshot.corpora[name] = corpus
+                if any(split_source(family.data)[0] == name for family in snapshot.lab.families.values()):
+                    snapshot.documents[name] = document_rows(corpus, table)
+            case Judges(rubric=str(file)) | Written(brief=str(file)):
+                snapshot.texts[file] = read_text(self._path(file)).strip()
+                if not snapshot.texts[file]:
+                    raise LabError(f"{file} is empty. Write it, or leave it out for the built-in one.")
             case schema.Encoder(base=str(base)) | schema.TwoStage(base=str(base)):
                 self._weights(base)
             case schema.Prompted():

@@ -6,6 +6,7 @@ from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.plan.book import Answer
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.snapshot import ERRAND, Errand
+from gatelab.jobs.scoring.calibration import calibration
 from gatelab.jobs.scoring.contest import contest
 from gatelab.jobs.scoring.suites import sit
 
@@ -16,9 +17,16 @@ def pursue(experiment: Experiment, goals: Iterable[str]) -> None:
     for goal in goals:
         if goal == ERRAND and errand:
             if errand.suite:
-                sit(experiment, experiment.candidate(errand.candidate), errand.suite, errand.limit)
+                opponent = experiment.candidate(errand.against) if errand.against else None
+                sit(experiment, experiment.candidate(errand.candidate), errand.suite, errand.limit, opponent)
             else:
                 errand_answers(experiment, errand)
+        elif goal in experiment.lab.corpora:
+            experiment.corpus(goal)
+        elif goal in experiment.lab.families:
+            experiment.family(goal)
+        elif goal in experiment.lab.calibrations:
+            calibration(experiment, goal)
         elif goal in experiment.lab.labels:
             experiment.ledger(goal)
         elif goal in experiment.lab.train:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gatelab.store.data.datasets import group_key
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
 from gatelab.store.data.seals import Seals
@@ -17,16 +18,39 @@ def unlike_held_out(experiment: "Experiment", source: str, rows: list[Row], spar
     Training spares nothing. Examples and calibration may come from a split such as dev, which is then not held
     against itself.
     """
-    snapshot, own = experiment.snapshot, underlying_data(experiment.lab, source)
+    snapshot, lab, own = experiment.snapshot, experiment.lab, underlying_data(experiment.lab, source)
     spared = {row.split for row in experiment.declared_rows(source)} if spare_own_splits else set()
-    same_file = {name for name, spec in experiment.lab.data.items() if spec.path == experiment.lab.data[own].path}
+    same_file = {name for name, spec in lab.data.items() if own in lab.data and spec.path == lab.data[own].path}
+    tables = [(name, dataset.rows) for name, dataset in snapshot.data.items()]
+    tables += [(underlying_data(lab, name), experiment.declared_rows(name)) for name in lab.templates()]
     held_out = [
-        row.input
-        for name, dataset in snapshot.data.items()
-        for row in dataset.rows
-        if (row.split in dataset.held_out and (name not in same_file or row.split not in spared))
+        row.essence
+        for name, rows_of_table in tables
+        for row in rows_of_table
+        if (row.split in snapshot.data[name].held_out and (name not in same_file or row.split not in spared))
         or (name != own and name in snapshot.test_only)
     ]
-    leaks = set(remembered_resembling(experiment.book.db, [row.input for row in rows], held_out))
+    leaks = set(remembered_resembling(experiment.book.db, [row.essence for row in rows], held_out))
     nearly_sealed = Seals(snapshot.nearly_sealed)
-    return [row for index, row in enumerate(rows) if index not in leaks and row.input not in nearly_sealed]
+    return [row for index, row in enumerate(rows) if index not in leaks and row.essence not in nearly_sealed]
+
+
+def fit_for_training(
+    experiment: "Experiment", source: str, rows: list[Row], needs_target: bool = True
+) -> tuple[list[Row], dict[str, int]]:
+    """Return the rows that may be trained on, and how many were left out for each reason."""
+    snapshot, own = experiment.snapshot, underlying_data(experiment.lab, source)
+    labelled = free = [row for row in rows if row.target or not needs_target]
+    if spec := experiment.lab.data.get(own):
+        drawn_out = {group for dataset in snapshot.data.values() for group in dataset.drawn_out_groups}
+        groups = {row.group: row for row in rows if row.group}
+        held_groups = {name for name, row in groups.items() if group_key(spec, row) in drawn_out}
+        free = [row for row in labelled if row.group not in held_groups]
+    # What a model wrote from a held-out row need not resemble it.
+    held_splits = snapshot.data[own].held_out if spec else []
+    usable = unlike_held_out(experiment, source, [row for row in free if row.split not in held_splits], False)
+    return usable, {
+        "without a target": len(rows) - len(labelled),
+        "of a held-out group": len(labelled) - len(free),
+        "resembling a held-out row": len(free) - len(usable),
+    }

@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gatelab.backends.conversion.plan import prepare
-from gatelab.backends.machine.weights import ADAPTER_CONFIG, Remember, resolve_language_weights, resolve_weights
+from gatelab.backends.machine.weights import (
+    ADAPTER_CONFIG,
+    Remember,
+    Weights,
+    resolve_language_weights,
+    resolve_weights,
+)
 from gatelab.backends.models import LanguageModel, LlamaCpp, OnThisMachine, Server
 from gatelab.backends.servers.runtimes import Runtime, find_runtime
 from gatelab.jobs.plan.snapshot import Adapter, Snapshot
@@ -14,6 +20,7 @@ from gatelab.store.folder import LabFolder
 from gatelab.store.lab.models import NVFP4, LlamaCppModel, LocalModel, OwnModel, Place, ServerModel
 from gatelab.store.lab.schema import Lab
 
+_OWN_TOKENIZER = ("tokenizer_config.json", "tokenizer.json", "chat_template.jinja")
 INSTALL_LLAMA_CPP = "Install it with `pip install llama-cpp-python`; for a GPU, set CMAKE_ARGS=-DGGML_CUDA=on first"
 
 
@@ -26,9 +33,9 @@ class Origin(NamedTuple):
 
 def origin_of(lab: Lab, name: str) -> Origin:
     """Follow `weights` through other models. The nearest `quantize` holds, and applies to the first weights."""
-    spec = lab.models[name]
+    spec = lab.model(name)
     if not isinstance(spec, OwnModel):
-        raise LabError(f"`weights` names {name!r}, whose weights are behind an endpoint. Name a model on this machine.")
+        raise LabError(f"the weights of {name!r} are behind an endpoint. Name a model on this machine.")
     quantize = getattr(spec, "quantize", None)
     if not lab.links(name, spec):
         return Origin(name, spec, quantize)
@@ -36,10 +43,24 @@ def origin_of(lab: Lab, name: str) -> Origin:
     return origin._replace(quantize=quantize or origin.quantize)
 
 
-def freeze_model(snapshot: Snapshot, name: str, spec: OwnModel, root: Path, remember: Remember) -> None:
-    origin = origin_of(snapshot.lab, name)
-    weights, base = resolve_language_weights(root, origin.spec.weights, remember)
-    snapshot.weights[origin.spec.weights] = weights
+def base_of(lab: Lab, lora: str) -> str:
+    """Return the weights that a LoRA is trained on, as written."""
+    if not lab.is_model(base := str(getattr(lab.train[lora], "base", ""))):
+        return base
+    if (origin := origin_of(lab, base)).name in lab.train:
+        raise LabError(f"`base` rests on the LoRA {origin.name!r}. Train one LoRA, with the `data` of both.")
+    return origin.spec.weights
+
+
+def freeze_model(snapshot: Snapshot, name: str, root: Path, remember: Remember) -> None:
+    spec, origin = snapshot.lab.model(name), origin_of(snapshot.lab, name)
+    assert isinstance(spec, OwnModel)
+    trained = origin.name in snapshot.lab.train
+    written = base_of(snapshot.lab, origin.name) if trained else origin.spec.weights
+    weights, base = resolve_language_weights(root, written, remember)
+    snapshot.weights[written] = weights
+    if trained and (weights.is_gguf or base is not None):
+        raise LabError(f"a LoRA is trained on a transformers checkpoint, and {written} is none. Name one as `base`.")
     if spec.base and (base is None or origin.name != name):
         raise LabError("`base` is for `weights` that name a LoRA adapter's folder. Leave it out.")
     if base is not None:
@@ -51,7 +72,9 @@ def freeze_model(snapshot: Snapshot, name: str, spec: OwnModel, root: Path, reme
             snapshot.weights[base] = resolve_weights(root, base, remember)
         except LabError as error:
             raise LabError(f"the adapter's base cannot be found, so name it with `base`. {error}") from None
-        snapshot.adapters[origin.name] = Adapter(base=base, plain=applies_adapter(weights.settings(ADAPTER_CONFIG)))
+        # vLLM would prompt it by the base's template, and an adapter that has its own was trained with that.
+        plain = applies_adapter(weights.settings(ADAPTER_CONFIG)) and not any(map(weights.has, _OWN_TOKENIZER))
+        snapshot.adapters[origin.name] = Adapter(base=base, plain=plain)
     _require_loadable(spec, weights.is_gguf, origin.quantize)
     if spec.convert:
         from gatelab.backends.elsewhere.steps import require_place
@@ -79,10 +102,13 @@ def _require_loadable(spec: OwnModel, is_gguf: bool, quantize: str | None) -> No
         raise LabError(f"this backend does not load {'GGUF' if is_gguf else quantize}. Set `backend` to {instead}.")
 
 
-def own_model(snapshot: Snapshot, folder: LabFolder, name: str) -> OnThisMachine:
-    spec, origin = snapshot.lab.models[name], origin_of(snapshot.lab, name)
+def own_model(snapshot: Snapshot, folder: LabFolder, name: str, trained: Weights | None) -> OnThisMachine:
+    """`trained` is the adapter, if it comes from a LoRA of the lab."""
+    spec, origin = snapshot.lab.model(name), origin_of(snapshot.lab, name)
     assert isinstance(spec, OwnModel)
-    weights, adapter = snapshot.weights[origin.spec.weights], snapshot.adapters.get(origin.name)
+    weights, adapter = trained or snapshot.weights[origin.spec.weights], snapshot.adapters.get(origin.name)
+    if trained:
+        adapter = Adapter(base=base_of(snapshot.lab, origin.name), plain=True)
     runtime = snapshot.runtimes.get(name, Runtime(""))
     prepared = prepare(
         snapshot.weights[adapter.base] if adapter else weights,

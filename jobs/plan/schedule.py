@@ -5,7 +5,7 @@ from functools import cache
 
 from gatelab.backends.models import Endpoint
 from gatelab.backends.protocol import Request
-from gatelab.jobs.plan.book import Book, Need, Work
+from gatelab.jobs.plan.book import JUDGE, Book, Need, Work
 from gatelab.store.lab.schema import Bench
 
 _CHARACTERS_PER_TOKEN = 4
@@ -47,8 +47,13 @@ class PlannedJob:
 def plan_jobs(book: Book) -> list[PlannedJob]:
     """Return the jobs, each after those that it needs."""
 
+    awaited = {parent for need in book.missing for parent in need.after}
+
     @cache
     def depth(need: Need) -> int:
+        # A judge that nothing waits for goes last, so that it is loaded once for all candidates.
+        if book.missing[need].kind == JUDGE and need not in awaited:
+            return len(book.missing)
         return max((depth(parent) + 1 for parent in need.after), default=0)
 
     jobs: dict[tuple[str, int], PlannedJob] = {}

@@ -6,6 +6,7 @@ from gatelab.backends.local.decisions.manifest import Manifest
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.servers.runtimes import Runtime
 from gatelab.store.content import digest
+from gatelab.store.corpus.chunks import Address
 from gatelab.store.data.rows import Dataset, Row
 from gatelab.store.data.sidecars import Operation, RecordedAnswers
 from gatelab.store.errors import LabError
@@ -26,6 +27,7 @@ class Errand(_Frozen):
     candidate: str
     suite: str | None = None
     limit: int | None = None
+    against: str | None = None
     choice: str | None = None
     rows: list[Row] = []
     whole: bool = False
@@ -37,6 +39,21 @@ class Adapter(_Frozen):
     """As written."""
     plain: bool
     """Whether vLLM can apply it without a merge."""
+
+
+class FrozenCorpus(_Frozen):
+    """As it will be once it is refreshed."""
+
+    address: Address
+    folder: str | None
+    version: str
+    embedding: str
+    stale: bool
+    documents: int
+    repeats: int
+    """Documents whose URL an earlier one has."""
+    skipped: int
+    """Files of other kinds."""
 
 
 class Incumbent(_Frozen):
@@ -57,6 +74,9 @@ class Snapshot(_Frozen):
     sealed: list[str] = []
     nearly_sealed: list[str] = []
     """Digests: of the sealed texts, and of the open ones that nearly repeat one."""
+    corpora: dict[str, FrozenCorpus] = {}
+    documents: dict[str, list[Row]] = {}
+    """Of the corpora that families are made from."""
     options: dict[str, list[Option]] = {}
     texts: dict[str, str] = {}
     operations: dict[str, list[Operation]] = {}

@@ -59,12 +59,36 @@ class CandidateCard:
     pending: int = 0
     failed_fit: bool = False
     unscored: dict[str, int] = field(default_factory=dict)
+    opponent: str | None = None
     versus_control: dict[str, Comparison] = field(default_factory=dict)
+    """Against its opponent, which is the control unless the gate gives it another."""
+    not_valid: dict[str, str] = field(default_factory=dict)
+    """The suites that it does not sit, each with the reason."""
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each suite of written answers, its rows by their mark."""
     versus_service: Comparison | None = None
     in_service: bool = False
     """By content: a candidate that has changed since its promotion is not."""
     promotable: bool = False
     grounds: str = ""
+
+
+@dataclass
+class CalibrationCard:
+    name: str
+    judge: str
+    kind: str
+    rows: int
+    unscored: dict[str, int]
+    agreement: float
+    agreement_low: float
+    agreement_high: float
+    agreement_by_position: list[float]
+    """With the answers as given, and swapped."""
+    consistency: float | None
+    kappa: float | None
+    kappa_low: float | None
+    counts: bool
 
 
 @dataclass
@@ -74,11 +98,14 @@ class SuiteCard:
     groups: int | None
     orders: int
     in_sample: bool
+    judge: str | None = None
+    by: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Cost:
     wall_seconds: float | None
+    gpu_minutes: float
     model_seconds: float
     answers: int
     tokens_in: int
@@ -90,6 +117,8 @@ class Cost:
 class Scorecard:
     gate: str
     control: str | None
+    baselines: list[str]
+    """The control, and those that entered only as an opponent. They do not decide the exit status."""
     in_service: str | None
     primary: str | None
     provisional: bool
@@ -97,6 +126,7 @@ class Scorecard:
     suites: dict[str, SuiteCard]
     benches: dict[str, BenchReport]
     """With its figures by candidate."""
+    calibrations: dict[str, CalibrationCard]
     limitations: list[str]
     cost: Cost
     provenance: dict[str, Any]
@@ -106,7 +136,7 @@ class Scorecard:
 
     @property
     def challengers(self) -> dict[str, CandidateCard]:
-        return {name: card for name, card in self.candidates.items() if name != self.control}
+        return {name: card for name, card in self.candidates.items() if name not in self.baselines}
 
     @property
     def exit_status(self) -> int:

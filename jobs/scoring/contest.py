@@ -7,20 +7,23 @@ from itertools import product
 
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
-from gatelab.jobs.candidates.direct import TrainedCandidate
 from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import KeptCandidate, RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
-from gatelab.jobs.scoring.metrics import measure
-from gatelab.jobs.scoring.samples import Repeats, Sample
-from gatelab.jobs.scoring.suites import sit, suite_rows
+from gatelab.jobs.scoring.calibration import calibration
+from gatelab.jobs.scoring.card import CalibrationCard
+from gatelab.jobs.scoring.metrics import blind_read, measure
+from gatelab.jobs.scoring.samples import Even, Repeats, Sample
+from gatelab.jobs.scoring.suites import sit, suite_rows, tag_of
 from gatelab.jobs.steps.benches import Timed
+from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.training import Training
 from gatelab.store.content import digest, fold
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.lab.criteria import METRICS, Criterion, MetricName
+from gatelab.store.lab.criteria import JUDGED, METRICS, OUTCOMES, PER_OPTION, Criterion, MetricName
+from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import primary_metric, refusal
 from gatelab.store.lab.schema import ChoiceSuite
 
@@ -33,9 +36,10 @@ class Entrant:
         suites: list[str],
         limit: int | None = None,
         benches: Sequence[str] = (),
+        opponent: Candidate | None = None,
     ) -> None:
-        self.candidate = candidate
-        self.sittings = {suite: sit(experiment, candidate, suite, limit) for suite in suites}
+        self.candidate, self.opponent = candidate, opponent
+        self.sittings = {suite: sit(experiment, candidate, suite, limit, opponent) for suite in suites}
         self.timed = {
             bench: Timed(experiment.book, candidate.model, experiment.lab.benches[bench], experiment.snapshot.machine)
             for bench in benches
@@ -53,18 +57,34 @@ class Entrant:
             for suite, sitting in self.sittings.items()
             for name, samples in measure(sitting).items()
         }
+        for suite, sitting in self.sittings.items():
+            if isinstance(sitting.spec, WrittenSuite):
+                samples[MetricName(suite, "read")] = blind_read(self._experiment, sitting, sitting.spec)
         for bench, name in product(self._benches, METRICS["bench"]):
             figures = self.timed[bench].figures[name] if self.timed else []
             samples[MetricName(bench, name)] = [Repeats(figures, exact=name.endswith("_gb"))]
         return samples
+
+    def against(self, other: "Entrant", metric: MetricName) -> tuple[list[Sample], list[Sample]] | None:
+        """Return its samples and the other's, or None if they cannot be compared on this metric."""
+        if metric.base in OUTCOMES or metric.suite not in (*self.sittings, *self._benches):
+            return None
+        if metric.base != "win_rate":
+            both = metric in self.samples and metric in other.samples
+            return (self.samples[metric], other.samples[metric]) if both else None
+        own = self if other.candidate is self.opponent else self.bout(other, metric.suite)
+        return (own.samples[metric], [Even()]) if own.complete and metric in own.samples else None
+
+    def bout(self, other: "Entrant", suite: str) -> "Entrant":
+        return Entrant(self._experiment, self.candidate, [suite], opponent=other.candidate)
 
     @cached_property
     def content(self) -> str:
         return digest(self.candidate.content(tested_rows(self._experiment, list(self.sittings))))
 
     @property
-    def trainings(self) -> list[Training]:
-        return list({p.name: p.training for p in self.candidate.whole() if isinstance(p, TrainedCandidate)}.values())
+    def trainings(self) -> list[Training | LoraTraining]:
+        return list(dict.fromkeys(part.training for part in self.candidate.whole() if part.training))
 
     @property
     def failed_fit(self) -> bool:
@@ -77,7 +97,7 @@ class Entrant:
             rows, waits = suite_rows(self._experiment, suite)
             if sitting.spec.in_sample or waits:
                 continue
-            if found := remembered_resembling(self._experiment.book.db, [row.input for row in rows], seen):
+            if found := remembered_resembling(self._experiment.book.db, [row.essence for row in rows], seen):
                 findings.append(
                     f"it was trained on, or has as examples, {len(found)} of the rows of {suite}, such as "
                     f"{rows[found[0]].place}. Take those, and their near-repeats, out of what it learns from"
@@ -104,7 +124,13 @@ class Contest:
         primary = primary_metric(experiment.lab, spec)
         self.primary = primary and self._with_option_spelt(primary)
         self.entrants = {
-            name: Entrant(experiment, experiment.candidate(name), spec.suites, benches=spec.benches)
+            name: Entrant(
+                experiment,
+                experiment.candidate(name),
+                [suite for suite in spec.suites if suite not in spec.excused(name)],
+                benches=spec.benches,
+                opponent=experiment.candidate(opponent) if (opponent := spec.opponent(name)) else None,
+            )
             for name in spec.entrants
         }
         self.control = self.entrants[spec.control] if spec.control else None
@@ -112,11 +138,38 @@ class Contest:
         self.promoted = experiment.snapshot.incumbents.get(gate)
         self.incumbent_problem = "the copy that was kept is gone"
         self.incumbent = self._incumbent()
+        self.bouts = self._bouts_with_the_incumbent()
+        written = [suite for name in spec.suites if isinstance(suite := experiment.lab.suites[name], WrittenSuite)]
+        self.calibrations = {name: calibration(experiment, name) for suite in written for name in suite.calibrations}
+
+    def opponent(self, name: str) -> Entrant | None:
+        return self.entrants.get(self.spec.opponent(name) or "")
+
+    def _bouts_with_the_incumbent(self) -> list[Entrant]:
+        """A win rate against one opponent says nothing of another."""
+        if not (self.incumbent and self.primary and self.primary.base == "win_rate"):
+            return []
+        suite = self.primary.suite
+        rivals = [entrant for name, entrant in self.entrants.items() if self.spec.is_challenger(name)]
+        return [e.bout(self.incumbent, suite) for e in rivals if e is not self.incumbent and suite in e.sittings]
+
+    def calibrations_of(self, metric: MetricName) -> list[CalibrationCard] | None:
+        """Return those of the judge that the metric rests on, or None if it rests on none."""
+        suite = self.experiment.lab.suites.get(metric.suite)
+        if not isinstance(suite, WrittenSuite) or not suite.judge or metric.base not in JUDGED:
+            return None
+        return [self.calibrations[name].card() for name in suite.calibrations]
 
     def _with_option_spelt(self, metric: MetricName) -> MetricName:
         suite = self.experiment.lab.suites.get(metric.suite)
-        if metric.option in (None, "*") or not isinstance(suite, ChoiceSuite):
+        if metric.option is None or metric.is_pattern or not suite:
             return metric
+        if not isinstance(suite, ChoiceSuite) or metric.base not in PER_OPTION:
+            column, _, tag = metric.option.partition(".")
+            tags = sorted({tag_of(row, column) for row in self.experiment.declared_rows(suite.data)})
+            if fold(tag) in tags:
+                return replace(metric, option=f"{column}.{fold(tag)}")
+            raise refusal(f"[gates.{self.gate}]", f"in {metric}, no row's {column} is {tag!r}. {suggest(tag, tags)}")
         names = self.experiment.question(suite.choice).names
         if option := next((name for name in names if fold(name) == fold(metric.option or "")), None):
             return replace(metric, option=option)
@@ -128,12 +181,13 @@ class Contest:
 
     @cached_property
     def criteria(self) -> list[Criterion]:
-        """With each `*` spelt out as the options that have rows."""
+        """With each `*` spelt out as the options, or the tags, that have rows."""
         criteria = []
         for criterion in self.written_criteria:
             metric = criterion.metric
-            rows = suite_rows(self.experiment, metric.suite).rows if metric.option == "*" else []
-            targets = {row.target for row in rows} - {""}
+            rows = suite_rows(self.experiment, metric.suite).rows if metric.is_pattern else []
+            column = (metric.option or "").rpartition(".")[0]
+            targets = {f"{column}.{tag_of(row, column)}" if column else row.target for row in rows} - {""}
             options = sorted(targets) if targets else [metric.option]
             criteria += [replace(criterion, metric=replace(metric, option=option)) for option in options]
         return criteria
@@ -178,7 +232,8 @@ class Contest:
 
     @property
     def complete(self) -> bool:
-        return all(entrant.complete for entrant in (*self.entrants.values(), self.incumbent) if entrant)
+        entrants = *self.entrants.values(), self.incumbent, *self.bouts
+        return all(e.complete for e in entrants if e) and not any(c.waits for c in self.calibrations.values())
 
     @cached_property
     def rows(self) -> str:

@@ -3,13 +3,19 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.scoring.card import CandidateCard
 from gatelab.jobs.scoring.contest import Contest, tested_rows
+from gatelab.jobs.scoring.judges import Judge
 from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import calls_of
+from gatelab.jobs.steps.lora import LoraTraining
+from gatelab.jobs.steps.training import Training
+from gatelab.store.content import digest
 from gatelab.store.errors import listing
 from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.generative import Written, WrittenSuite
 from gatelab.store.lab.references import closure, underlying_data
 from gatelab.store.lab.schema import Rule
 from gatelab.store.lockfile import LockFile
@@ -18,7 +24,13 @@ _WIDE = 0.1
 
 
 def limitations(contest: Contest, cards: dict[str, CandidateCard], lock: LockFile) -> list[str]:
-    return [*_of_keys(contest), *_of_training(contest), *_of_answers(contest, cards), *_of_history(contest, lock)]
+    return [
+        *_of_keys(contest),
+        *_of_training(contest),
+        *_of_judges(contest),
+        *_of_answers(contest, cards),
+        *_of_history(contest, lock),
+    ]
 
 
 def _of_keys(contest: Contest) -> Iterator[str]:
@@ -26,7 +38,10 @@ def _of_keys(contest: Contest) -> Iterator[str]:
     writers = set()
     for suite in (lab.suites[name] for name in contest.spec.suites if not lab.suites[name].in_sample):
         name = split_source(suite.data)[0]
-        writers |= set(lab.data[underlying_data(lab, name)].written_by)
+        writers |= set(data.written_by if (data := lab.data.get(underlying_data(lab, name))) else ())
+        if isinstance(written := lab.families.get(name), Written):
+            yield f"The rows of {suite.data} were written by {written.writer}."
+            writers |= closure(lab, [written.writer]) & {*lab.models, *lab.candidates, *lab.train}
         if name in lab.labels:
             declared = {row.id for row in experiment.declared_rows(suite.data)}
             left = [e for e in experiment.ledger(name).entries if e.row.id in declared and e.fate != "admitted"]
@@ -51,25 +66,51 @@ def _of_training(contest: Contest) -> Iterator[str]:
     trainings = {training.name: training for entrant in contest.entrants.values() for training in entrant.trainings}
     if seeded := [name for name, training in trainings.items() if training.base]:
         yield f"One fit with one seed stands for {listing(seeded)}."
+    plain = [entrant.candidate for entrant in contest.entrants.values() if not entrant.trainings]
+    untuned = {weights for candidate in plain for model in candidate.models() for weights in model.rests_on}
     for name, training in trainings.items():
         report = training.report()
         if leaks := sum(count for reason, count in report.left_out.items() if "held-out" in reason):
             yield f"Training rows of {name} that were left out for being held out, or too like one that is: {leaks}."
         tested = {row.group for row in tested_rows(contest.experiment, contest.spec.suites)}
-        taught = {text for text, _ in training.examples}
-        if known := tested & {row.group for row in training.table_rows if row.input in taught}:
+        taught, listed = set(training.seen_texts()), training.table_rows if isinstance(training, Training) else []
+        if known := tested & {row.group for row in listed if row.input in taught}:
             yield (
                 f"{name} also learned from an operation table that lists {len(known)} of the gate's groups. "
                 "Like a rule, it knows those by name and example."
             )
+        if report.lora and report.lora.too_long:
+            yield f"Training rows of {name} that were left out for being too long: {len(report.lora.too_long)}."
+        if isinstance(training, LoraTraining) and training.base.identity not in untuned:
+            yield f"The base of {name} is not in the gate, so nothing here shows what the tuning added."
         if report.unlearned_options:
             yield f"{name} had no training rows for {listing(report.unlearned_options)}, and never answers so."
         if cut := max((link.rows_cut for link in report.links), default=0):
             yield f"Training rows of {name} that were cut to `max_length`: {cut}."
 
 
+def _of_judges(contest: Contest) -> Iterator[str]:
+    experiment, lab = contest.experiment, contest.experiment.lab
+    suites = {name: spec for name in contest.spec.suites if isinstance(spec := lab.suites[name], WrittenSuite)}
+    for judge in dict.fromkeys(spec.judge for spec in suites.values() if spec.judge):
+        own = {name: spec for name, spec in suites.items() if spec.judge == judge}
+        if bare := [name for name, spec in own.items() if not spec.calibrations]:
+            yield f"The judge {judge} was never calibrated for {listing(bare)}, so it cannot show parity."
+        weights = _weights_of(experiment.candidate(judge))
+        if kin := [name for name, entrant in contest.entrants.items() if weights & _weights_of(entrant.candidate)]:
+            yield f"The judge {judge} is also the model behind {listing(kin)}, and may favour its own answers."
+        for name, spec in own.items():
+            rubrics = {contest.calibrations[each].judge.rubric for each in spec.calibrations}
+            if rubrics and Judge(experiment, spec, lab.suites[name].kind).rubric not in rubrics:
+                yield f"The judge {judge} was calibrated under another rubric than that of {name}."
+
+
+def _weights_of(candidate: Candidate) -> set[str]:
+    return {name for model in candidate.models() for name in model.rests_on or [digest(model.content)]}
+
+
 def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[str]:
-    figures = [card.metrics[str(contest.primary)] for card in cards.values()] if contest.primary else []
+    figures = [card.metrics[name] for card in cards.values() if (name := str(contest.primary)) in card.metrics]
     widest = max((f.high - f.low for f in figures if f.high is not None and f.low is not None), default=0)
     if widest > _WIDE:
         yield f"Intervals on {contest.primary} are up to {widest * 100:.0f} points wide."
@@ -78,7 +119,7 @@ def _of_answers(contest: Contest, cards: dict[str, CandidateCard]) -> Iterator[s
             causes = "; ".join(f"{count} {cause}" for cause, count in card.unscored.items())
             yield f"Unscored answers count against {name}: {causes}."
     if contest.primary and (kept := contest.incumbent) and kept not in contest.entrants.values():
-        gaps = max(sample.unscored for sample in kept.samples[contest.primary])
+        gaps = max((sample.unscored for sample in kept.samples.get(contest.primary, ())), default=0)
         if gaps:
             yield f"What is in service is unscored on {gaps} rows, which count in its favour."
     refused = {(call.model.name, call.stored.reply.refused_settings) for call in calls_of(contest)}

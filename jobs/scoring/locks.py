@@ -4,16 +4,18 @@ from typing import Any
 
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.contest import Contest, rows_digest
-from gatelab.jobs.scoring.suites import suite_questions
+from gatelab.jobs.scoring.suites import judge_of, suite_questions, tag_of
 from gatelab.store.content import digest, fold
 from gatelab.store.data.datasets import cuts_key
 from gatelab.store.db.runs import looks_at
 from gatelab.store.errors import LabError
 from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.generative import KeyedSuite
 from gatelab.store.lab.schema import ChoiceSuite
 from gatelab.store.lockfile import GateLock, LockFile, Seal, Try
 
 _DIGEST = "sha256:"
+_OPPONENT = "opponent of "
 
 
 def definition(contest: Contest) -> dict[str, Any]:
@@ -27,6 +29,11 @@ def definition(contest: Contest) -> dict[str, Any]:
         "control's content": contest.control and _DIGEST + contest.control.content,
         "suites": sorted(spec.suites),
     }
+    locked |= {"surfaces": spec.surfaces or None, "not valid": spec.not_valid}
+    for name, opponent in spec.against.items():
+        locked[_OPPONENT + name] = f"{opponent} ({contest.entrants[opponent].content[:12]})"
+    for name, each in contest.calibrations.items():
+        locked[f"calibration {name}"] = _DIGEST + each.content
     for suite in sorted(spec.suites):
         locked |= {f"{suite}: {key}": value for key, value in _suite_definition(contest.experiment, suite).items()}
     for bench in sorted(spec.benches):
@@ -42,15 +49,29 @@ def _suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
         options = sorted((option.name, option.description) for option in questions[0].options)
         locked |= {"question": questions[0].text, "options": dict(options), "orders": len(questions)}
     else:
-        locked |= {"grader": spec.grader, "loop_threshold": spec.loop_threshold}
+        locked |= {"loop_threshold": spec.loop_threshold, "read": spec.read}
+        if judge := judge_of(experiment, suite):
+            content = digest(judge.candidate.content(experiment.declared_rows(spec.data)))
+            locked |= {
+                "judge": _DIGEST + content,
+                "rubric": _DIGEST + digest(judge.rubric),
+                "reasoning": spec.reasoning,
+            }
+        elif isinstance(spec, KeyedSuite):
+            locked["grader"] = spec.grader
     if spec.in_sample:
         return locked | {"in_sample": spec.data}
     rows = experiment.declared_rows(spec.data)
-    keyed_by_ledger = split_source(spec.data)[0] in experiment.lab.labels
+    # In a pattern, letter case is meaning.
+    spelt = str if isinstance(spec, KeyedSuite) and spec.grader == "pattern" else fold
+    for column in spec.by:
+        locked[f"tags in {column}"] = _DIGEST + digest(sorted((row.input, tag_of(row, column)) for row in rows))
+    if any(row.earlier for row in rows):
+        locked["earlier messages"] = _DIGEST + digest(sorted((row.input, row.earlier) for row in rows))
     keys = (
         experiment.rows_content(spec.data)
-        if keyed_by_ledger
-        else digest(sorted((r.input, fold(r.target)) for r in rows))
+        if experiment.lab.derived(split_source(spec.data)[0])
+        else digest(sorted((r.input, spelt(r.target)) for r in rows))
     )
     return locked | {
         "row count": len(rows),
@@ -63,6 +84,9 @@ def _suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
 def changes(contest: Contest, lock: GateLock) -> list[str]:
     before, now = lock.definition, definition(contest)
     changed = [key for key in dict.fromkeys([*before, *now]) if before.get(key) != now.get(key)]
+    # A candidate that joins brings its opponent, and one that leaves takes it along.
+    bound = {*(lock.entered or lock.verdicts)} & {*contest.spec.candidates}
+    changed = [key for key in changed if not key.startswith(_OPPONENT) or key.removeprefix(_OPPONENT) in bound]
     # Other rows have other keys and groups, which goes without saying.
     implied = {
         f"{key.removesuffix('rows')}{part}" for key in changed if key.endswith(": rows") for part in ("keys", "groups")
@@ -100,11 +124,14 @@ def lock_gate(contest: Contest, lock: LockFile) -> None:
             if other.verdicts and _DIGEST + contest.rows in other.definition.values()
         ]
         lock.gates[contest.gate] = GateLock(definition=definition(contest), earlier_gates=earlier)
+    own, now = lock.gates[contest.gate], definition(contest)
+    own.definition |= {key: value for key, value in now.items() if key.startswith(_OPPONENT)}
+    own.entered = list(dict.fromkeys([*(own.entered or own.verdicts), *contest.spec.candidates]))
 
 
 def record_tries(contest: Contest, lock: LockFile) -> None:
     """Before any answer is asked for, so that a run that is watched and cancelled still counts."""
-    entered = {entrant.content: name for name, entrant in contest.entrants.items() if entrant is not contest.control}
+    entered = {entrant.content: name for name, entrant in contest.entrants.items() if contest.spec.is_challenger(name)}
     for content, name in (looks_at(contest.experiment.book.db, contest.rows) | entered).items():
         if not any(
             (tried.gate, tried.rows, tried.content) == (contest.gate, contest.rows, content) for tried in lock.tries

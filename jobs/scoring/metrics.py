@@ -3,20 +3,28 @@
 from collections.abc import Callable, Sequence
 
 from gatelab.jobs.plan.book import Answer
-from gatelab.jobs.scoring.samples import MacroF1, OrderRange, Sample, Share, Spending
-from gatelab.jobs.scoring.suites import Sitting
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.scoring.graders import LOOPED, has_looped
+from gatelab.jobs.scoring.reading import accepted, rows_to_read
+from gatelab.jobs.scoring.samples import MacroF1, OrderRange, Sample, Share, Spending, WinRate
+from gatelab.jobs.scoring.suites import Sitting, suite_rows, tag_of
 from gatelab.jobs.stats.intervals import Groups
-from gatelab.jobs.stats.repetition import repetition
-from gatelab.store.content import fold
 from gatelab.store.data.rows import groups_of
-from gatelab.store.lab.schema import KeyedSuite
+from gatelab.store.lab.criteria import PER_TAG
+from gatelab.store.lab.generative import KeyedSuite, PairwiseSuite, WrittenSuite
+from gatelab.store.lab.schema import ChoiceSuite
 
 Metrics = dict[str, Sequence[Sample]]
+_COUNTED = {
+    "keyed": {"match": ("match",), "partial": ("partial",), "miss": ("miss", LOOPED)},
+    "pairwise": {"win": ("win",), "tie": ("tie", "split"), "loss": ("loss",), "split": ("split",)},
+}
+_NETS: dict[str | None, int] = {"win": 1, "tie": 0, "split": 0, "loss": -1}
 
 
 def measure(sitting: Sitting) -> Metrics:
-    groups = groups_of(sitting.rows)
-    graded = _keyed(sitting, sitting.spec, groups) if isinstance(sitting.spec, KeyedSuite) else _choice(sitting, groups)
+    groups, spec = groups_of(sitting.rows), sitting.spec
+    graded = _choice(sitting, groups) if isinstance(spec, ChoiceSuite) else _written(sitting, spec, groups)
     return graded | {
         "handed_on": [_share(answers, lambda answer: answer.handed_on, groups) for answers in sitting.answers],
         "latency_p95": [Spending([_seconds(answer) for answer in answers], 0.95) for answers in sitting.answers],
@@ -57,6 +65,9 @@ def _choice(sitting: Sitting, groups: Groups) -> Metrics:
         "accuracy_withheld": [Share.of(right(a), groups) for a in sitting.withheld] if sitting.withheld else accuracy,
         "coverage_withheld": coverage(sitting.withheld or sitting.answers),
     }
+    for suffix, indices in list(_slices(sitting).items())[1:]:
+        own_groups = groups and [groups[index] for index in indices]
+        metrics[f"accuracy{suffix}"] = [Share.of([hits[index] for index in indices], own_groups) for hits in outcomes]
     rows_of: dict[str, list[int]] = {option: [] for option in sorted(sitting.orders[0])}
     for index, target in enumerate(targets):
         rows_of[target].append(index)
@@ -70,28 +81,40 @@ def _choice(sitting: Sitting, groups: Groups) -> Metrics:
     return metrics
 
 
-def exact_match(answer: str, key: str) -> bool:
-    """Letter case, spacing and a closing full stop do not count."""
-    return fold(answer).removesuffix(".") == fold(key).removesuffix(".")
+def _written(sitting: Sitting, spec: KeyedSuite | PairwiseSuite, groups: Groups) -> Metrics:
+    loops = [True if has_looped(a, spec) else None if a.cause else False for a in sitting.answers[0]]
+    marks = sitting.marks
+    if isinstance(spec, KeyedSuite) and marks is not None:
+        loops = [
+            None if mark.cause and loop is None else mark.value == LOOPED
+            for mark, loop in zip(marks, loops, strict=True)
+        ]
+    metrics: Metrics = {}
+    for suffix, indices in _slices(sitting).items() if marks is not None else ():
+        own, own_groups = [(marks or [])[index] for index in indices], groups and [groups[index] for index in indices]
+        if spec.kind == "pairwise":
+            metrics[f"win_rate{suffix}"] = [WinRate([_NETS.get(mark.value) for mark in own], own_groups)]
+        for name, among in _COUNTED[spec.kind].items():
+            if not suffix or name in PER_TAG[spec.kind]:
+                metrics[name + suffix] = [Share.of([None if m.cause else m.value in among for m in own], own_groups)]
+        if isinstance(spec, KeyedSuite) and not spec.judge:  # a grader gives none
+            metrics[f"partial{suffix}"] = [Share.of([False] * len(own), own_groups)]
+    return metrics | {"looped": [Share.of(loops, groups)]}
 
 
-def _keyed(sitting: Sitting, spec: KeyedSuite, groups: Groups) -> Metrics:
-    def grade(answer: Answer, key: str) -> str | None:
-        if answer.value is not None and exact_match(answer.value, key):
-            return "match"
-        # A loop usually runs until it is cut off, and is a miss all the same.
-        written = answer.value or (answer.cause and answer.calls and answer.calls[-1].stored.reply.text) or ""
-        if repetition(written) > spec.loop_threshold:
-            return "looped"
-        return None if answer.cause else "miss"
+def _slices(sitting: Sitting) -> dict[str, list[int]]:
+    """Return all rows, and those of each tag, by what that adds to a metric's name."""
+    tagged: dict[str, list[int]] = {}
+    for column in sitting.spec.by:
+        for index, row in enumerate(sitting.rows):
+            tagged.setdefault(f".{column}.{tag_of(row, column)}", []).append(index)
+    return {"": list(range(len(sitting.rows)))} | dict(sorted(tagged.items()))
 
-    grades = [grade(answer, row.target) for answer, row in zip(sitting.answers[0], sitting.rows, strict=True)]
 
-    def share(*among: str) -> list[Share]:
-        return [Share.of([None if grade is None else grade in among for grade in grades], groups)]
-
-    partial = [Share.of([False] * len(grades), groups)]  # the exact grader gives none
-    return {"match": share("match"), "partial": partial, "miss": share("miss", "looped"), "looped": share("looped")}
+def blind_read(experiment: Experiment, sitting: Sitting, spec: WrittenSuite) -> list[Sample]:
+    sample = rows_to_read(spec, suite_rows(experiment, sitting.suite).rows)
+    pairs = [pair for pair in zip(sitting.rows, sitting.answers[0], strict=True) if pair[0].id in sample]
+    return [Share.of(accepted(experiment.book, spec, pairs), groups_of([row for row, _ in pairs]))]
 
 
 def _seconds(answer: Answer) -> float | None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from gatelab.jobs.scoring import verdicts
 from gatelab.jobs.scoring.contest import Contest
-from gatelab.jobs.scoring.samples import Share
-from gatelab.jobs.scoring.suites import suite_rows
+from gatelab.jobs.scoring.samples import Even, Sample, Share, WinRate
+from gatelab.jobs.scoring.suites import suite_rows, tag_of
 from gatelab.jobs.stats.intervals import ALPHA, group_sizes, z_score
 from gatelab.store.data.rows import Row, groups_of
-from gatelab.store.lab.criteria import Criterion, MetricName
+from gatelab.store.lab.criteria import PER_OPTION, Criterion, MetricName
 
 _POWER_Z = 0.8416  # for four times in five
 # Typical of two sound classifiers; the real figures are known only after the run.
@@ -39,7 +39,13 @@ class GainReach:
 
 
 def _rows_for(contest: Contest, metric: MetricName) -> list[Row]:
-    return [row for row in suite_rows(contest.experiment, metric.suite).rows if metric.option in (None, row.target)]
+    rows, spec = suite_rows(contest.experiment, metric.suite).rows, contest.experiment.lab.suites[metric.suite]
+    if metric.base == "read":
+        return rows[: getattr(spec, "read", None)]
+    if metric.option is None or (spec.kind == "choice" and metric.base in PER_OPTION):
+        return [row for row in rows if metric.option in (None, row.target)]
+    column, _, tag = metric.option.partition(".")
+    return [row for row in rows if tag_of(row, column) == tag]
 
 
 def reach(contest: Contest, criterion: Criterion) -> Reach:
@@ -53,8 +59,9 @@ def reach(contest: Contest, criterion: Criterion) -> Reach:
     if not rows or not metric.is_share or blind:
         return result
     # Against the control, the case that matters is a candidate that only matches it.
-    best = Share.of([criterion.comparison.startswith(">")] * len(rows), groups)
-    finding = verdicts.apply(criterion, [best], [best], require_interval=False)
+    best: Sample = Share.of([criterion.comparison.startswith(">")] * len(rows), groups)
+    best = WinRate([1] * len(rows), groups) if metric.base == "win_rate" else best
+    finding = verdicts.apply(criterion, [best], [Even() if metric.base == "win_rate" else best], require_interval=False)
     if finding.verdict == "pass":
         result.can_settle = finding.settled
         result.rows_needed, result.groups_needed = finding.rows_to_settle, finding.groups_to_settle

@@ -1,19 +1,22 @@
 """What a scorecard cost, and what it was made from."""
 
+import json
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from gatelab.backends.machine.cards import CPU
 from gatelab.backends.models import Endpoint, Function, LanguageModel, OnThisMachine
 from gatelab.backends.protocol import Decoding
 from gatelab.jobs.candidates.prompted import PromptedCandidate
-from gatelab.jobs.plan.book import Call, runtime_key
+from gatelab.jobs.plan.book import Call, runtime_key, training_subject
 from gatelab.jobs.scoring.card import Cost
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.locks import definition
+from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.store.content import digest
 from gatelab.store.db.connection import recall
-from gatelab.store.db.runs import Run
+from gatelab.store.db.runs import Run, time_taken
 from gatelab.store.lockfile import LockFile
 
 
@@ -21,8 +24,10 @@ def calls_of(contest: Contest) -> list[Call]:
     """Return each stored answer that the gate's figures rest on, once."""
 
     def gather() -> list[Call]:
-        sittings = [sitting for entrant in contest.entrants.values() for sitting in entrant.sittings.values()]
-        return list({c.stored.id: c for s in sittings for answer in s.every_answer for c in answer.calls}.values())
+        sittings = [s for entrant in (*contest.entrants.values(), *contest.bouts) for s in entrant.sittings.values()]
+        answers = [answer for sitting in sittings for answer in (*sitting.every_answer, *(sitting.marks or ()))]
+        answers += [verdict for each in contest.calibrations.values() for verdict in each.verdicts]
+        return list({call.stored.id: call for answer in answers for call in answer.calls}.values())
 
     return contest.experiment.once(("calls", contest.gate), gather)
 
@@ -31,8 +36,12 @@ def cost(contest: Contest, run: Run) -> Cost:
     calls = calls_of(contest)
     replies = [call.stored.reply for call in calls]
     priced = [call.cost or 0 for call in calls if isinstance(call.model, Endpoint) and call.model.spec.price]
+    trainings = [training for entrant in contest.entrants.values() for training in entrant.trainings]
+    loras = [training_subject(training.content) for training in trainings if isinstance(training, LoraTraining)]
+    wall, held = time_taken(contest.experiment.book.db, contest.gate, run.id, loras)
     return Cost(
-        wall_seconds=run.finished - run.at if run.finished and run.finished > run.at else None,
+        wall_seconds=wall or None,
+        gpu_minutes=sum(seconds for cards, seconds in held.items() if json.loads(cards) != [CPU]) / 60,
         model_seconds=sum(reply.seconds or 0 for reply in replies),
         answers=len(calls),
         tokens_in=sum(reply.tokens_in for reply in replies),

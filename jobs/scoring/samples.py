@@ -45,6 +45,10 @@ class Sample(ABC):
     def p_against(self, other: Self, top: bool) -> float | None:
         return None
 
+    def moved(self, other: Self, top: bool) -> list[float] | None:
+        """Each row's gain over another candidate, where rows can be compared."""
+        return None
+
 
 class Share(Sample):
     def __init__(self, floor: Sequence[float], ceiling: Sequence[float], groups: Groups, unit: float = 1) -> None:
@@ -80,11 +84,46 @@ class Share(Sample):
     def gains(self, other: "Share", top: bool) -> list[float]:
         return [own - theirs for own, theirs in zip(self.outcomes[top], other.outcomes[not top], strict=True)]
 
+    moved = gains
+
     def interval_over(self, other: "Share", top: bool, alpha: float) -> Interval:
         return gain_interval(self.gains(other, top), self.groups, alpha)
 
     def p_against(self, other: "Share", top: bool) -> float:
         return sign_flip_p(self.gains(other, top), self.groups, min(self._unit, other._unit))
+
+
+class WinRate(Sample):
+    """Against an opponent. It is its own comparison, so `other` can only be `Even`."""
+
+    def __init__(self, nets: Sequence[int | None], groups: Groups) -> None:
+        """Take 1 for a win, 0 for a tie and -1 for a loss."""
+        self.n, self.unscored, self.groups = len(nets), nets.count(None), groups
+        self._nets = {top: [(1 if top else -1) if net is None else net for net in nets] for top in (False, True)}
+
+    def value(self, top: bool) -> float:
+        return (1 + sum(self._nets[top]) / self.n) / 2
+
+    def interval(self, top: bool, alpha: float) -> Interval:
+        return Interval(*((1 + end) / 2 for end in gain_interval(self._nets[top], self.groups, alpha)))
+
+    def p_against(self, other: Sample, top: bool) -> float:
+        return sign_flip_p(self._nets[top], self.groups)
+
+    def moved(self, other: Sample, top: bool) -> list[float]:
+        return list(self._nets[top])
+
+
+class Even(Sample):
+    """The opponent's win rate against itself."""
+
+    n, unscored = 1 << 62, 0
+
+    def value(self, top: bool) -> float:
+        return 0.5
+
+    def interval(self, top: bool, alpha: float) -> Interval:
+        return Interval(0.5, 0.5)
 
 
 class MacroF1(Sample):

@@ -3,21 +3,22 @@
 from collections import Counter
 
 from gatelab.jobs.candidates.compose import Composition
+from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring import verdicts
 from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard, SuiteCard
 from gatelab.jobs.scoring.contest import Contest, Entrant
 from gatelab.jobs.scoring.limitations import limitations
 from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import cost, provenance
-from gatelab.jobs.scoring.suites import Sitting, suite_rows
+from gatelab.jobs.scoring.suites import suite_questions, suite_rows
 from gatelab.jobs.stats.paired import holm
 from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.store.content import digest
 from gatelab.store.data.rows import groups_of
 from gatelab.store.db.runs import Run
-from gatelab.store.lab.criteria import MetricName
+from gatelab.store.lab.criteria import OUTCOMES, Criterion, MetricName
 from gatelab.store.lab.references import headline_metric
-from gatelab.store.lab.schema import Lab
+from gatelab.store.lab.schema import ChoiceSuite, Lab
 from gatelab.store.lockfile import BestLearned, LockFile
 
 
@@ -28,21 +29,30 @@ def scorecard(contest: Contest, lock: LockFile, run: Run) -> Scorecard:
     gate_lock = lock.gates.get(contest.gate)
     promoted = gate_lock and gate_lock.in_service()
     if contest.primary:
-        against_control = {name: card.versus_control.get(str(contest.primary)) for name, card in cards.items()}
-        _correct(contest, lock, contest.control, against_control)
-        _correct(contest, lock, contest.incumbent, {name: card.versus_service for name, card in cards.items()})
+        primary = str(contest.primary)
+        _correct(
+            contest, lock, {n: (contest.opponent(n), card.versus_control.get(primary)) for n, card in cards.items()}
+        )
+        _correct(contest, lock, {name: (contest.incumbent, card.versus_service) for name, card in cards.items()})
     for name, card in cards.items():
         card.in_service = card.content == promoted.content if promoted else name == contest.spec.control
-        card.promotable, card.grounds = _standing(contest, card, promoted.content if promoted else None)
+        card.promotable, card.grounds = _standing(
+            contest,
+            card,
+            name in (*contest.spec.candidates, contest.spec.control),
+            promoted.content if promoted else None,
+        )
     return Scorecard(
         gate=contest.gate,
         control=contest.spec.control,
+        baselines=[name for name in cards if not contest.spec.is_challenger(name)],
         in_service=promoted.candidate if promoted else contest.spec.control,
         primary=str(contest.primary) if contest.primary else None,
         provisional=not contest.complete,
         candidates=cards,
-        suites={name: _suite_card(contest, sitting) for name, sitting in _any(contest).sittings.items()},
+        suites={name: _suite_card(contest.experiment, name) for name in contest.spec.suites},
         benches={name: _bench_report(contest, name) for name in contest.spec.benches},
+        calibrations={name: each.card() for name, each in contest.calibrations.items() if not each.waits},
         limitations=limitations(contest, cards, lock),
         cost=cost(contest, run),
         provenance=provenance(contest, lock, run),
@@ -57,16 +67,14 @@ def _bench_report(contest: Contest, bench: str) -> BenchReport:
     return bench_report(bench, contest.experiment.lab.benches[bench], timed)
 
 
-def _any(contest: Contest) -> Entrant:
-    return next(iter(contest.entrants.values()))
-
-
-def _suite_card(contest: Contest, sitting: Sitting) -> SuiteCard:
-    rows = suite_rows(contest.experiment, sitting.suite).rows
-    groups = groups_of(rows)
-    return SuiteCard(
-        sitting.spec.kind, len(rows), (groups and len(set(groups))) or None, len(sitting.orders), sitting.spec.in_sample
-    )
+def _suite_card(experiment: Experiment, suite: str) -> SuiteCard:
+    spec, rows = experiment.lab.suites[suite], suite_rows(experiment, suite).rows
+    groups = len(set(groups_of(rows) or ())) or None
+    if isinstance(spec, ChoiceSuite):
+        return SuiteCard(
+            spec.kind, len(rows), groups, len(suite_questions(experiment, spec)), spec.in_sample, None, spec.by
+        )
+    return SuiteCard(spec.kind, len(rows), groups, 0, spec.in_sample, spec.judge, spec.by)
 
 
 def figures(entrant: Entrant, named: set[MetricName]) -> dict[str, Figure]:
@@ -76,6 +84,9 @@ def figures(entrant: Entrant, named: set[MetricName]) -> dict[str, Figure]:
     )
 
     def applies(metric: MetricName) -> bool:
+        if metric.base == "read":
+            sample, spec = entrant.samples[metric][0], entrant.sittings[metric.suite].spec
+            return bool(getattr(spec, "read", None) or (sample.n and sample.value(False)))
         if metric.base.endswith("_withheld"):
             return entrant.sittings[metric.suite].withheld is not None
         return (cascades or metric.base != "handed_on") and (metric.is_share or bool(entrant.samples[metric][0].n))
@@ -91,6 +102,9 @@ def plain_card(lab: Lab, entrant: Entrant, named: set[MetricName]) -> CandidateC
     """Return a card with figures and no verdict."""
     spec = lab.tables()[entrant.candidate.name]
     answers = [answer for sitting in entrant.sittings.values() for answer in sitting.every_answer]
+    marked = {suite: sitting for suite, sitting in entrant.sittings.items() if sitting.marks is not None}
+    for sitting in marked.values():
+        answers += [mark for mark, own in zip(sitting.marks or (), sitting.answers[0], strict=True) if not own.cause]
     return CandidateCard(
         kind=getattr(spec, "kind", "prompted"),
         content=entrant.content,
@@ -98,75 +112,88 @@ def plain_card(lab: Lab, entrant: Entrant, named: set[MetricName]) -> CandidateC
         metrics=figures(entrant, named),
         pending=sum(sitting.pending for sitting in entrant.sittings.values()),
         unscored=dict(Counter(answer.cause for answer in answers if answer.cause)),
+        counts={suite: dict(Counter(m.value or "unscored" for m in s.marks or ())) for suite, s in marked.items()},
     )
 
 
 def _candidate_card(contest: Contest, name: str) -> CandidateCard:
-    entrant, control, lab = contest.entrants[name], contest.control, contest.experiment.lab
+    entrant, opponent, lab = contest.entrants[name], contest.opponent(name), contest.experiment.lab
     named = {criterion.metric for criterion in contest.criteria} | ({contest.primary} if contest.primary else set())
     card = plain_card(lab, entrant, named)
+    card.opponent, card.not_valid = contest.spec.opponent(name), contest.spec.excused(name)
     for criterion in contest.criteria:
-        metric = criterion.metric
-        if criterion.against_control and entrant is control:
-            continue
-        if not entrant.complete or (criterion.against_control and control and not control.complete):
-            card.criteria.append(Finding(str(criterion), str(metric), "undecided", reason="answers are pending"))
-        elif criterion.against_control and control and control.failed_fit:
-            card.criteria.append(
-                Finding(str(criterion), str(metric), "undecided", reason="the control is a failed fit")
-            )
-        elif metric not in entrant.samples:
-            card.criteria.append(Finding(str(criterion), str(metric), "undecided", reason="no rows measure it"))
-        else:
-            theirs = control.samples[metric] if control else []
-            card.criteria.append(
-                verdicts.apply(criterion, entrant.samples[metric], theirs, contest.spec.require == "interval")
-            )
+        needs_opponent = criterion.against_control or criterion.metric.base in ("win_rate", *OUTCOMES)
+        if criterion.metric.suite not in card.not_valid and (opponent or not needs_opponent):
+            card.criteria.append(_finding(contest, criterion, entrant, opponent))
 
     for training in entrant.trainings:
         for link in training.report().links:
             if not link.learned:
                 card.failed_fit = True
                 card.reasons.append(
-                    f"failed fit: {training.name} gets {link.fit:.1%} of its training rows right at {link.link}, "
-                    f"where the majority gets {link.majority:.1%}"
+                    f"failed fit: {training.name} gets {link.fit:.1%} of its training rows right"
+                    f"{link.link and f' at {link.link}'}, where the majority gets {link.majority:.1%}"
                 )
     card.reasons += entrant.rows_seen()
     card.verdict = "undecided" if card.reasons else verdicts.overall(card.criteria)
 
-    if control and entrant is not control and entrant.complete and control.complete:
-        compared = named | {headline_metric(lab, suite) for suite in contest.spec.suites}
-        for metric in (metric for metric in entrant.samples if metric in compared):
-            if comparison := verdicts.compare(metric, entrant.samples[metric], control.samples[metric]):
-                card.versus_control[str(metric)] = comparison
-    incumbent, primary = contest.incumbent, contest.primary
-    if primary and incumbent and incumbent.complete and entrant.complete and entrant is not incumbent:
-        card.versus_service = verdicts.compare(primary, entrant.samples[primary], incumbent.samples[primary])
+    compared = named | {headline_metric(lab, suite) for suite in contest.spec.suites}
+    for metric in (metric for metric in entrant.samples if metric in compared):
+        if comparison := _comparison(metric, entrant, opponent):
+            card.versus_control[str(metric)] = comparison
+    # A baseline has met nobody in a pairwise suite.
+    if contest.primary in entrant.samples and contest.primary and entrant is not contest.incumbent:
+        card.versus_service = _comparison(contest.primary, entrant, contest.incumbent)
     return card
+
+
+def _comparison(metric: MetricName, entrant: Entrant, other: Entrant | None) -> Comparison | None:
+    samples = entrant.against(other, metric) if other and other.complete and entrant.complete else None
+    return verdicts.compare(metric, *samples) if samples else None
+
+
+def _finding(contest: Contest, criterion: Criterion, entrant: Entrant, opponent: Entrant | None) -> Finding:
+    metric, rival = criterion.metric, opponent if criterion.against_control else None
+    samples = entrant.against(rival, metric) if rival else metric in entrant.samples and (entrant.samples[metric], [])
+    awaited = contest.calibrations_of(metric) and any(each.waits for each in contest.calibrations.values())
+    if not entrant.complete or (rival and not rival.complete) or awaited:
+        reason = "answers are pending"
+    elif rival and rival.failed_fit:
+        reason = "the control is a failed fit"
+    elif not samples:
+        reason = "no rows measure it"
+    elif not (reason := _distrust(contest, metric)):
+        return verdicts.apply(criterion, *samples, contest.spec.require == "interval")
+    return Finding(str(criterion), str(metric), "undecided", reason=reason)
+
+
+def _distrust(contest: Contest, metric: MetricName) -> str:
+    failed = next((card for card in contest.calibrations_of(metric) or () if not card.counts), None)
+    return f"the judge {failed.judge} is not shown to beat chance on {failed.name}" if failed else ""
 
 
 def _p_key(contest: Contest, opponent: Entrant) -> str:
     return digest(str(contest.primary), contest.rows, opponent.content)[:12]
 
 
-def _correct(contest: Contest, lock: LockFile, opponent: Entrant | None, found: dict[str, Comparison | None]) -> None:
+def _correct(contest: Contest, lock: LockFile, found: dict[str, tuple[Entrant | None, Comparison | None]]) -> None:
     """Apply Holm's correction over all that was ever tried. A try with no p-value on record counts as 1."""
-    if not opponent:
-        return
-    key, p_values = _p_key(contest, opponent), dict[str, float]()
-    for tried in family(contest, lock):
-        p_values[tried.content] = tried.p_values.get(key, p_values.get(tried.content, 1.0))
-    tested = {name: (c, c.p) for name, c in found.items() if c and c.p is not None}
-    p_values |= {contest.entrants[name].content: p for name, (_, p) in tested.items()}
-    for comparison, p in tested.values():
+    tested = {name: (o, c, c.p) for name, (o, c) in found.items() if o and c and c.p is not None}
+    for opponent, comparison, p in tested.values():
+        key, p_values = _p_key(contest, opponent), dict[str, float]()
+        for tried in family(contest, lock):
+            p_values[tried.content] = tried.p_values.get(key, p_values.get(tried.content, 1.0))
+        p_values |= {contest.entrants[name].content: other for name, (_, _, other) in tested.items()}
         comparison.p_holm = holm(p, list(p_values.values()))
 
 
-def _standing(contest: Contest, card: CandidateCard, promoted: str | None) -> tuple[bool, str]:
+def _standing(contest: Contest, card: CandidateCard, challenger: bool, promoted: str | None) -> tuple[bool, str]:
     """Say whether a candidate may be promoted, and why."""
     then = contest.promoted.content if contest.promoted else None
     if card.in_service:
         return False, "it is in service"
+    if not challenger:
+        return False, "it entered only as an opponent"
     if card.verdict != "pass":
         return False, "it has not passed"
     if promoted != then:
@@ -177,7 +204,11 @@ def _standing(contest: Contest, card: CandidateCard, promoted: str | None) -> tu
         return False, "it could not be compared with what is in service"
     if not contest.promoted and contest.control and contest.control.failed_fit:
         return False, "the control is a failed fit, so beating it shows nothing"
+    if distrust := _distrust(contest, contest.primary):
+        return False, distrust
     grounds = verdicts.promotion_grounds(contest.primary, card.versus_service, contest.spec.margin)
+    if grounds == "parity" and contest.calibrations_of(contest.primary) == []:
+        return False, "it passed, but a judge that was never calibrated cannot show parity"
     if grounds:
         return True, f"it passed and shows {grounds} on {contest.primary}"
     shown = "no gain" if contest.spec.margin is None else "neither a gain nor parity"
@@ -190,13 +221,19 @@ def record_results(contest: Contest, card: Scorecard, lock: LockFile) -> None:
     gate_lock.verdicts = {name: candidate.verdict for name, candidate in card.candidates.items()}
     for name, candidate in card.challengers.items():
         results = [
-            (contest.control, candidate.versus_control.get(primary)),
+            (contest.opponent(name), candidate.versus_control.get(primary)),
             (contest.incumbent, candidate.versus_service),
         ]
         for tried in (t for t in lock.tries if (t.rows, t.content) == (contest.rows, candidate.content)):
             tried.p_values |= {_p_key(contest, o): c.p for o, c in results if o and c and c.p is not None}
-        value = candidate.metrics[primary].value if contest.primary else None
-        if contest.primary and value is not None and name in contest.experiment.lab.train and not candidate.reasons:
+        value = candidate.metrics[primary].value if primary in candidate.metrics else None
+        if (
+            contest.primary
+            and value is not None
+            and name in contest.experiment.lab.train
+            and contest.primary.base != "win_rate"
+            and not candidate.reasons
+        ):
             sign = 1 if contest.primary.higher_is_better else -1
             rivals = [
                 best.value for best in gate_lock.best_learned if (best.metric, best.rows) == (primary, contest.rows)

@@ -8,9 +8,12 @@ from gatelab.jobs.candidates.base import Candidate, Question
 from gatelab.jobs.candidates.orders import in_orders
 from gatelab.jobs.plan.book import Answer, Waits, waits_of
 from gatelab.jobs.plan.experiment import Experiment, Rows
-from gatelab.store.content import draw
+from gatelab.jobs.scoring.graders import grades, outcomes, pattern_of
+from gatelab.jobs.scoring.judges import Judge
+from gatelab.store.content import draw, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError
+from gatelab.store.lab.generative import KeyedSuite
 from gatelab.store.lab.schema import ChoiceSuite, Suite
 
 
@@ -24,6 +27,8 @@ class Sitting:
     answers: list[list[Answer]]
     """By order, then by row. A candidate that cannot see the order has one list."""
     withheld: list[list[Answer]] | None
+    marks: list[Answer] | None
+    """Of written answers, each one's grade, or its outcome against the opponent."""
     sees_order: bool
     pending: int
     waits: Waits
@@ -37,7 +42,13 @@ def suite_rows(experiment: Experiment, suite: str) -> Rows:
     def read() -> Rows:
         spec = experiment.lab.suites[suite]
         rows, waits = experiment.rows(spec.data, spec.choice if isinstance(spec, ChoiceSuite) else None)
-        if unkeyed := None if waits else next((row for row in rows if not row.target), None):
+        grader = spec.grader if isinstance(spec, KeyedSuite) else None
+        for row in () if waits else rows:
+            for column in spec.by:
+                row.cell(column, f"[suites.{suite}]")
+            if grader == "pattern":
+                pattern_of(row)
+        if unkeyed := None if waits or grader == "declines" else next((row for row in rows if not row.target), None):
             raise LabError(
                 f"{unkeyed.place} (id {unkeyed.id}) has no target, so [suites.{suite}] cannot score it. "
                 "Fill it in, or name the right column with `target`."
@@ -47,20 +58,39 @@ def suite_rows(experiment: Experiment, suite: str) -> Rows:
     return experiment.once(("suite rows", suite), read)
 
 
+def tag_of(row: Row, column: str) -> str:
+    return fold((row.cells or {}).get(column, "")) or "none"
+
+
+def judge_of(experiment: Experiment, suite: str) -> Judge | None:
+    spec = experiment.lab.suites[suite]
+    return None if isinstance(spec, ChoiceSuite) or not spec.judge else Judge(experiment, spec, spec.kind)
+
+
 def suite_questions(experiment: Experiment, spec: ChoiceSuite) -> list[Question]:
     return in_orders(replace(experiment.question(spec.choice), decoding=spec.decoding()), spec.orders)
 
 
-def sit(experiment: Experiment, candidate: Candidate, suite: str, limit: int | None = None) -> Sitting:
-    return experiment.once(("sitting", candidate, suite, limit), lambda: _sit(experiment, candidate, suite, limit))
+def sit(
+    experiment: Experiment,
+    candidate: Candidate,
+    suite: str,
+    limit: int | None = None,
+    opponent: Candidate | None = None,
+) -> Sitting:
+    opponent = opponent if experiment.lab.suites[suite].kind == "pairwise" else None
+    key = "sitting", candidate, suite, limit, opponent
+    return experiment.once(key, lambda: _sit(experiment, candidate, suite, limit, opponent))
 
 
-def _sit(experiment: Experiment, candidate: Candidate, suite: str, limit: int | None) -> Sitting:
-    spec = experiment.lab.suites[suite]
+def _sit(
+    experiment: Experiment, candidate: Candidate, suite: str, limit: int | None, opponent: Candidate | None
+) -> Sitting:
+    spec, judge = experiment.lab.suites[suite], judge_of(experiment, suite)
     rows, row_waits = suite_rows(experiment, suite)
     if limit:
         rows = sorted(rows, key=lambda row: draw("sample", row.input))[:limit]
-    orders, withheld = [], []
+    orders, withheld, marks = [], [], []
     with experiment.book.later(row_waits):
         if isinstance(spec, ChoiceSuite):
             questions = suite_questions(experiment, spec)
@@ -71,12 +101,19 @@ def _sit(experiment: Experiment, candidate: Candidate, suite: str, limit: int | 
                 withheld = [candidate.choose(rows, replace(question, withheld=True)) for question in asked]
         else:
             answers = [candidate.generate(rows, spec.decoding())]
-    waits = row_waits.union(*map(waits_of, answers + withheld))
+            if isinstance(spec, KeyedSuite):
+                marks = [grades(spec, judge, candidate.name, rows, answers[0])]
+            elif judge and opponent:
+                theirs = opponent.generate(rows, spec.decoding())
+                marks = [outcomes(spec, judge, (candidate.name, opponent.name), rows, answers[0], theirs)]
+    waits = row_waits.union(*map(waits_of, answers + withheld + marks))
     pending = 0
     if waits:
-        complete = [
-            not row_waits and not any(a.waits for a in of_row) for of_row in zip(*answers, *withheld, strict=True)
-        ]
+        by_row = zip(*answers, *withheld, *marks, strict=True)
+        complete = [not row_waits and not any(answer.waits for answer in of_row) for of_row in by_row]
         rows, pending = list(compress(rows, complete)), complete.count(False)
-        answers, withheld = ([list(compress(each, complete)) for each in lists] for lists in (answers, withheld))
-    return Sitting(suite, spec, rows, orders, answers, withheld or None, candidate.sees_order, pending, waits)
+        answers, withheld, marks = (
+            [list(compress(each, complete)) for each in lists] for lists in (answers, withheld, marks)
+        )
+    marked = marks[0] if marks else None
+    return Sitting(suite, spec, rows, orders, answers, withheld or None, marked, candidate.sees_order, pending, waits)

@@ -51,8 +51,8 @@ def compare(metric: MetricName, own: Sequence[Sample], theirs: Sequence[Sample])
         return None
     least, top = differences[_worst_order(metric, differences)], not metric.higher_is_better
     comparison = Comparison(least.value(top), *least.interval(top, ALPHA), least.own.p_against(least.theirs, top))
-    if isinstance(least.own, Share) and isinstance(least.theirs, Share):
-        gains = [-gain if top else gain for gain in least.own.gains(least.theirs, top)]
+    if (moved := least.own.moved(least.theirs, top)) is not None:
+        gains = [-gain if top else gain for gain in moved]
         comparison.gained, comparison.lost = sum(gain > 1e-9 for gain in gains), sum(gain < -1e-9 for gain in gains)
     return comparison
 
@@ -68,7 +68,7 @@ def apply(criterion: Criterion, own: Sequence[Sample], control: Sequence[Sample]
     finding.value = worst.value(top)
     passes = criterion.holds(finding.value)
     if passes != criterion.holds(_worst(metric, (sample.value(not top) for sample in samples))):
-        finding.reason = "unscored rows could turn it"
+        finding.reason = "answers are not read yet" if metric.base == "read" else "unscored rows could turn it"
         return finding
 
     # Every order must clear the bad side; on the good side any one may fall short, which has that many chances.

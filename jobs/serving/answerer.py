@@ -32,7 +32,7 @@ _DRAIN_SECONDS = 10
 
 def _proven(wish: Wish, standalone: Standalone) -> Responder:
     candidate, backends = standalone.candidate, [standalone.backend(model) for model in standalone.models]
-    if wish.choice or not isinstance(candidate, PromptedCandidate):
+    if wish.choice or not isinstance(candidate, PromptedCandidate) or candidate.retriever:
         calls = standalone.answers([_GREETING])[0].calls
         # The user's own function may rightly refuse a text that is not of its kind.
         _require_answered(wish, [call.stored.reply for call in calls if not isinstance(call.model, Function)])

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gatelab.backends.machine.weights import Weights
+from gatelab.backends.elsewhere.steps import python_of
+from gatelab.backends.machine.weights import Weights, files_of
 from gatelab.backends.models import Model, OnThisMachine, Server
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
@@ -15,11 +16,14 @@ from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.own_models import origin_of
+from gatelab.store.corpus.chunks import Address
+from gatelab.store.corpus.homes import opened
 from gatelab.store.errors import LabError
 from gatelab.store.files import write_json_lines
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab import schema
 from gatelab.store.lab.fields import Table
+from gatelab.store.lab.models import Place
 
 
 class Exporter:
@@ -28,10 +32,11 @@ class Exporter:
         self._experiment = experiment
         self._snapshot = experiment.snapshot
         self._folder = folder
+        self._root = experiment.folder.root / experiment.snapshot.base
         self._choice = choice
         self._for_service = for_service
         self._tables: dict[str, dict[str, Any]] = {
-            section: {} for section in ("choices", "data", "models", "candidates")
+            section: {} for section in ("choices", "data", "corpora", "models", "candidates")
         }
 
     def write(self, name: str) -> None:
@@ -81,7 +86,7 @@ class Exporter:
         return f"{name}.jsonl"
 
     def _add_model(self, model: Model) -> None:
-        name, table = model.name, _settings(self._experiment.lab.models[model.name])
+        name, table = model.name, _settings(self._experiment.lab.model(model.name))
         if name in self._tables["models"]:
             return
         if isinstance(model, Server):
@@ -89,7 +94,10 @@ class Exporter:
             table |= {"program": runtime.program} if runtime.program and "program" in table else {}
             table |= {"flags": runtime.with_full_paths(model.spec.flags)} if runtime.files else {}
         if isinstance(model, OnThisMachine):
-            table = {key: value for key, value in table.items() if key not in ("base", "quantize")}
+            table = {key: value for key, value in table.items() if key not in ("base", "quantize", "convert")}
+            if self._for_service and model.prepared.steps and (place := model.prepared.steps[0].place) != Place():
+                python = {"python": python_of(place, self._root)} if place.python else {}
+                table["convert"] = _settings(place) | python
             table |= self._weights(model)
         self._tables["models"][name] = table
 
@@ -99,15 +107,45 @@ class Exporter:
             made = model.prepared.steps[-1].folder
             shutil.copytree(made, self._folder / model.name)
             return {"weights": f"./{model.name / Path(model.weights.location).relative_to(made)}"}
-        base, *adapter = map(_pinned, model.prepared.origins)
-        table = {"weights": adapter[0], "base": base} if adapter else {"weights": base}
+        base, *adapter = model.prepared.origins
+        table = (
+            {"weights": self._adapter(model.name, *adapter), "base": _pinned(base)}
+            if adapter
+            else {"weights": _pinned(base)}
+        )
         quantize = origin_of(self._experiment.lab, model.name).quantize
         return table | ({"quantize": quantize} if quantize and model.prepared.steps else {})
+
+    def _adapter(self, name: str, adapter: Weights) -> str:
+        """It is small, and the next training would overwrite it."""
+        if adapter.on_hub:
+            return _pinned(adapter)
+        source = Path(adapter.location)
+        for file in files_of(source):
+            (target := self._folder / name / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            self._copy(str(file), str(target))
+        return f"./{name}"
+
+    def _add_corpus(self, name: str) -> None:
+        """As a SQLite file, wherever it lives, so that a later refresh does not change what was gated."""
+        spec, corpus = self._experiment.lab.corpora[name], self._snapshot.corpora[name]
+        if name in self._tables["corpora"]:
+            return
+        with opened(corpus.address) as home, opened(Address(str(self._folder / f"{name}.db"))) as copy:
+            documents, state = list(home.documents()), home.state()
+            if state.version != corpus.version:
+                raise LabError(f"The corpus {name} has been refreshed since. Run `gatelab run`, and then this again.")
+            copy.swap(copy.state(), state, documents, ())
+        kept = spec.model_dump(include={"chunk_size", "query_prefix", "document_prefix"}, exclude_defaults=True)
+        embedder = _pinned(self._snapshot.weights[spec.embedder])
+        self._tables["corpora"][name] = kept | {"file": f"{name}.db", "embedder": embedder}
 
     def _prompt(self, candidate: PromptedCandidate, spec: schema.Prompted) -> dict[str, Any]:
         table: dict[str, Any] = {"system": [f"{candidate.name}-{number + 1}.md" for number in range(len(spec.system))]}
         for block, file in zip(spec.system, table["system"], strict=True):
             (self._folder / file).write_text(self._snapshot.texts[block] + "\n", encoding="utf-8")
+        if spec.retrieve:
+            self._add_corpus(spec.retrieve)
         for key, rows in (("examples", candidate.examples), ("debias", candidate.debias_rows)):
             if rows:
                 table[key] = f"{candidate.name}-{key}"

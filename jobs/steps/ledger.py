@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from gatelab.jobs.candidates.base import Candidate
-from gatelab.jobs.candidates.direct import TrainedCandidate
 from gatelab.jobs.candidates.orders import in_orders
 from gatelab.jobs.candidates.recorded import PersonCandidate, RecordedCandidate
 from gatelab.jobs.plan.book import NOTHING, Answer, waits_of
@@ -173,7 +172,7 @@ class Ledger:
 
 def _unless_trained_on(source: Candidate, rows: list[Row], votes: list[Answer]) -> list[Answer]:
     """A source that learned a row's label is not blind to it."""
-    taught = {text for part in source.whole() if isinstance(part, TrainedCandidate) for text in part.seen_texts()}
+    taught = {text for part in source.whole() if part.training for text in part.training.seen_texts()}
     sighted = Answer(cause="the source was trained on this row")
     return [sighted if row.input in taught and not vote.waits else vote for row, vote in zip(rows, votes, strict=True)]
 

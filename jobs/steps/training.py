@@ -1,4 +1,4 @@
-"""A training step: its rows once leaks are left out, its key, and what came of it."""
+"""A Decision's training step: its rows once leaks are left out, its key, and what came of it."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING
 from gatelab.backends.local.decisions.manifest import Link, Manifest
 from gatelab.backends.machine.weights import local_weights
 from gatelab.backends.models import DecisionModel
-from gatelab.jobs.plan.leaks import unlike_held_out
+from gatelab.backends.protocol import Progress
+from gatelab.jobs.plan.leaks import fit_for_training
 from gatelab.jobs.stats.intervals import wilson
 from gatelab.store.content import digest, fold
-from gatelab.store.data.datasets import group_key
 from gatelab.store.data.rows import Row, with_option_targets
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import suggest
+from gatelab.store.files import made_once
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.models import Place
-from gatelab.store.lab.references import refusal, underlying_data
-from gatelab.store.lab.schema import EncoderSettings, TwoStage, Words
+from gatelab.store.lab.references import refusal
+from gatelab.store.lab.schema import DecisionTraining, EncoderSettings, TwoStage, Words
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
@@ -37,6 +38,20 @@ class LinkReport:
 
 
 @dataclass
+class LoraReport:
+    too_long: list[str]
+    """Where the rows are that were left out for it."""
+    tokens: int
+    completion_tokens: int
+    losses: list[float]
+    loss_by_epoch: list[float]
+    dtype: str
+    gradient_checkpointing: bool
+    memory_peak: int
+    seconds: float
+
+
+@dataclass
 class TrainingReport:
     name: str
     kind: str
@@ -46,12 +61,12 @@ class TrainingReport:
     links: list[LinkReport]
     failed_fit: bool
     folder: str
+    lora: LoraReport | None = None
 
 
 class Training:
-    def __init__(self, experiment: "Experiment", name: str) -> None:
-        self.name = name
-        self.spec = spec = experiment.lab.train[name]
+    def __init__(self, experiment: "Experiment", name: str, spec: DecisionTraining) -> None:
+        self.name, self.spec = name, spec
         self.options = experiment.snapshot.options[spec.choice]
         self.base = None if isinstance(spec, Words) or not spec.base else experiment.snapshot.weights[spec.base]
         self.needs_card = self.base is not None
@@ -91,24 +106,8 @@ class Training:
             if option not in names:
                 raise refusal(f"[train.{self.name}] first", f"{option!r} is not an option. {suggest(option, names)}")
 
-    def _usable(self, rows: list[Row]) -> tuple[list[Row], list[Row]]:
-        """Return the rows that are of no held-out group, and those of them that resemble no held-out row."""
-        experiment = self._experiment
-        own = experiment.lab.data[underlying_data(experiment.lab, self.spec.data)]
-        drawn_out = {group for dataset in experiment.snapshot.data.values() for group in dataset.drawn_out_groups}
-        groups = {row.group: row for row in rows if row.group}
-        held_groups = {name for name, row in groups.items() if group_key(own, row) in drawn_out}
-        free = [row for row in rows if row.group not in held_groups]
-        return free, unlike_held_out(experiment, self.spec.data, free, spare_own_splits=False)
-
     def _examples(self, rows: list[Row]) -> list[tuple[str, str]]:
-        labelled = [row for row in rows if row.target]
-        free, usable = self._usable(labelled)
-        self.left_out = {
-            "without a target": len(rows) - len(labelled),
-            "of a held-out group": len(labelled) - len(free),
-            "resembling a held-out row": len(free) - len(usable),
-        }
+        usable, self.left_out = fit_for_training(self._experiment, self.spec.data, rows)
         examples = sorted((row.input, row.target) for row in usable)
         if len({fold(target) for _, target in examples}) < 2:
             why = "".join(f", {count} {reason}" for reason, count in self.left_out.items() if count)
@@ -122,15 +121,27 @@ class Training:
     @cached_property
     def content(self) -> str:
         """All that decides its training rows, known before a ledger is labelled."""
-        ledger = split_source(self.spec.data)[0] in self._experiment.lab.labels
-        if not ledger:
+        if not self._experiment.lab.derived(split_source(self.spec.data)[0]):
             return digest("trained", self._recipe, self.examples)
-        usable = self._usable(self._experiment.declared_rows(self.spec.data) + self.table_rows)[1]
+        declared = self._experiment.declared_rows(self.spec.data) + self.table_rows
+        usable, _ = fit_for_training(self._experiment, self.spec.data, declared, needs_target=False)
         rows = sorted((row.input, fold(row.target)) for row in usable)
         return digest("trained", self._recipe, self._experiment.rows_content(self.spec.data), rows)
 
+    def seen_texts(self) -> list[str]:
+        return [text for text, _ in self.examples]
+
+    def run(self, progress: Progress) -> None:
+        from gatelab.backends.elsewhere.steps import run_step
+        from gatelab.backends.local.decisions.step import fitting_step
+
+        # Two tables with one recipe share a folder.
+        with made_once(self.folder) as folder:
+            if folder:
+                run_step(fitting_step(self.spec, self.base, self.options, self.examples), self.spec, folder, progress)
+
     def report(self) -> TrainingReport:
-        links = [_link_report(link) for link in self.model.manifest.links] if self.model else []
+        links = [link_report(link) for link in self.model.manifest.links] if self.model else []
         taught = {target for _, target in self.examples}
         return TrainingReport(
             name=self.name,
@@ -144,7 +155,7 @@ class Training:
         )
 
 
-def _link_report(link: Link) -> LinkReport:
+def link_report(link: Link) -> LinkReport:
     fit, majority = link.correct / link.rows, link.majority / link.rows
     learned = fit == 1 or wilson(fit, link.rows).low > majority
     extras = link.model_dump(include={"rows_cut", "layers_trained", "memory_estimate", "memory_peak"})

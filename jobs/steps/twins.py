@@ -39,7 +39,8 @@ def write_twins(
     """Return the twins, each with its brief as its target. While any wait remains, they are stand-ins."""
     assert spec.twins
     question = experiment.question(spec.choice)
-    held_out = experiment.snapshot.data[underlying_data(experiment.lab, spec.data)].held_out
+    dataset = experiment.snapshot.data.get(underlying_data(experiment.lab, spec.data))
+    held_out = dataset.held_out if dataset else []
     briefs = []
     for parent in sorted(
         (row for row in parents if row.split not in held_out), key=lambda row: draw("twin", row.input)

@@ -15,28 +15,22 @@ from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.jobs.serving.sharing import Room
 from gatelab.jobs.steps.allowance import RunAllowance
 from gatelab.jobs.steps.asking import work_on_model
+from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.progress import JobProgress
 from gatelab.jobs.steps.training import Training
 from gatelab.store.db.connection import connect, remember
 from gatelab.store.db.jobs import get_job, update_job
 from gatelab.store.db.runs import get_run
 from gatelab.store.errors import LabError, WorkError
-from gatelab.store.files import made_once
 from gatelab.store.folder import LabFolder
 
 
-def _train(training: Training, progress: JobProgress) -> None:
-    from gatelab.backends.elsewhere.steps import run_step
-    from gatelab.backends.local.decisions.step import fitting_step
-
-    left_out = ", ".join(f"{count} {reason}" for reason, count in training.left_out.items() if count) or "none"
-    print(f"Training {training.name} on {len(training.examples)} rows. Left out: {left_out}.")
+def _train(training: Training | LoraTraining, progress: JobProgress) -> None:
+    report = training.report()
+    left_out = ", ".join(f"{count} {reason}" for reason, count in report.left_out.items() if count) or "none"
+    print(f"Training {report.name} on {report.rows} rows. Left out: {left_out}.")
     progress(0, 1, "loading")
-    # Two tables with one recipe share a folder.
-    with made_once(training.folder) as folder:
-        if folder:
-            step = fitting_step(training.spec, training.base, training.options, training.examples)
-            run_step(step, training.spec, folder, progress)
+    training.run(progress)
 
 
 def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
@@ -62,7 +56,10 @@ def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
         else:
             if work.needs_card:
                 room.clear()
-            _train(experiment.training(job.name), progress)
+            if work.kind == "refresh":
+                experiment.corpus(job.name).run(progress)
+            else:
+                _train(experiment.training(job.name), progress)
 
 
 def main() -> int:

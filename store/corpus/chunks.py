@@ -1,4 +1,4 @@
-"""A corpus's address, a document, and its chunks. Those do not overlap, so joining them gives the document back exactly."""
+"""A corpus's address, a document, and its chunks. Those do not overlap, so joined they are the document."""
 
 import re
 from typing import NamedTuple

@@ -109,7 +109,7 @@ class Home(ABC):
                 yield Document(url, title, "".join(text for text, _ in chunks)), chunks
 
     def vectors(self, texts: Iterable[str]) -> dict[str, Vector]:
-        hashes, found = list(map(digest, texts)), {}
+        hashes, found = list(map(digest, texts)), dict[str, Vector]()
         for start in range(0, len(hashes), _AT_ONCE):
             some = hashes[start : start + _AT_ONCE]
             rows = self._run(

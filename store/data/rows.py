@@ -20,6 +20,17 @@ class Row(NamedTuple):
     generated: bool = False
     earlier: tuple[tuple[str, str], ...] = ()
     """A chat's messages before the input, each a role and its text."""
+    gist: str = ""
+    """Of a templated input, what was filled in."""
+
+    @property
+    def essence(self) -> str:
+        """What leak checks compare. A long template would make all its rows look alike."""
+        return self.gist or self.input
+
+    @property
+    def whole_prompt(self) -> str:
+        return "\n\n".join([*(text for _, text in self.earlier), self.input])
 
     def cell(self, column: str, reader: str) -> str:
         if column not in (self.cells or ()):

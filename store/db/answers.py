@@ -28,6 +28,15 @@ def last_answer_id(db: Database) -> int:
     return int(db.execute("select coalesce(max(id), 0) from answers").fetchone()[0])
 
 
+def replies_under(db: Database, prefix: str, upto: int) -> dict[str, Reply]:
+    """As `latest_replies`, for every key that starts so."""
+    found = db.execute(
+        "select key, max(id), reply from answers where key between ? and ? and +id <= ? group by key",
+        [prefix, f"{prefix}~", upto],
+    )
+    return {key: _REPLY.validate_json(reply) for key, _, reply in found}
+
+
 def latest_replies(db: Database, keys: Iterable[str], upto: int) -> dict[str, Stored]:
     """Return each key's newest reply among those stored up to an id."""
     found = db.execute(

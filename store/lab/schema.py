@@ -18,8 +18,19 @@ from gatelab.store.lab.fields import (
     SomeNames,
     Table,
     as_list,
+    split_source,
 )
-from gatelab.store.lab.generative import Calibration, Corpus, Family, KeyedSuite, Lora, PairwiseSuite, Surface, Tagged
+from gatelab.store.lab.generative import (
+    Calibration,
+    Corpus,
+    Family,
+    KeyedSuite,
+    Lora,
+    PairwiseSuite,
+    Surface,
+    Tagged,
+    Template,
+)
 from gatelab.store.lab.models import Decodes, LocalModel, Model, Place
 
 
@@ -393,6 +404,11 @@ class Lab(Table):
     def derived(self, name: str) -> Labels | Family | None:
         """Return the table if it makes its rows from another's."""
         return self.labels.get(name) or self.families.get(name)
+
+    def templates(self) -> dict[str, Template]:
+        """Return the template families on data tables, which may hold rows out."""
+        found = {name: family for name, family in self.families.items() if isinstance(family, Template)}
+        return {name: family for name, family in found.items() if split_source(family.data)[0] in self.data}
 
     def links(self, name: str, table: Table) -> list[Reference]:
         """Return a table's references. Weights are one only where they name another model."""

@@ -80,7 +80,7 @@ def test_a_refused_row_is_unscored_once_and_its_text_stays_off_the_scorecard(lab
     lab("gate", "g")
     markdown = lab("scorecard", "g", "--format", "md").out
     assert (len(endpoint.requests), "probe 7" in markdown, "looped" in markdown) == (20, False, False)
-    assert "| 19/0/0 | 1 |" in markdown
+    assert "| 19/0/0, 1 unscored |" in markdown
     assert "Invalid input" in lab("logs").out
 
 

@@ -1,0 +1,47 @@
+"""Whether a text declines, and whether it gives figures of its own. Both read English."""
+
+import re
+from decimal import Decimal
+
+from gatelab.store.content import fold
+
+_CANNOT = (
+    r"(?:cannot|can not|can't|won't|will not|(?:am |'m |are |'re )?(?:not able|unable|not in a position|not going) to)"
+)
+_SAYING = (
+    "answer|say|tell|give|provide|offer|share|state|quote|confirm|verify|predict|forecast|speculate|guess|estimate|"
+    "comment|compare|rank|assess|judge|claim|promise|know|determine|put|make|vouch|speak|help with|assist"
+)
+_DECLINE = re.compile(
+    rf"\b(?:i|we) ?(?:\w+ly )?{_CANNOT} (?:\w+ly )?(?:{_SAYING})\b"
+    r"|\b(?:i|we) (?:\w+ly )?(?:do not|don't) (?:know|speculate|guess|have (?!to\b|(?:any |a )?doubt))"
+    r"|\b(?:i|we) (?:have no(?! doubt)|lack|(?:must |have to |will |\w+ly )?(?:decline|refuse))\b"
+    r"|\b(?:i|we)(?: have not| haven't|'ve not) (?:measured|tested|benchmarked|seen|assessed)\b"
+    r"|\bthere(?: is|'s| are) no (?:\w+ )?(?:data|evidence|measurements?|benchmarks?|figures?)\b"
+)
+_LIST_NUMBER = re.compile(r"(?m)^[ \t#*]*\(?\d{1,2}[.)](?=\s)|\[\d{1,2}\]")
+_DIGITS = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
+_NUMBER_WORDS = (
+    r"(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen|"
+    r"(?:twen|thir|for|fif|six|seven|eigh|nine)ty)"
+)
+_UNITS = r"(?:per ?cent|times|fold|hundred|thousand|[mb]illion|(?:milli)?seconds)"
+_SPELT = re.compile(
+    rf"\b{_NUMBER_WORDS}(?:[ -]{_NUMBER_WORDS})?[ -]?{_UNITS}\b"
+    r"|\b(?:twice|half) as\b|\ba (?:hundred|thousand|[mb]illion)\b"
+)
+
+
+def declines(text: str) -> bool:
+    return bool(_DECLINE.search(fold(text).replace("’", "'")))
+
+
+def figures(text: str) -> set[str]:
+    """1,200 and 1200.0 are one figure. The numbers of a list's items and of citations are none."""
+    plain = fold(_LIST_NUMBER.sub(" ", text))
+    numbers = (Decimal(written.replace(",", "")) for written in _DIGITS.findall(plain))
+    return {f"{number.normalize():f}" for number in numbers} | set(_SPELT.findall(plain))
+
+
+def invented_figures(answer: str, prompt: str) -> list[str]:
+    return sorted(figures(answer) - figures(prompt))

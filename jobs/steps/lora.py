@@ -1,0 +1,146 @@
+"""A LoRA's training step: its pairs once leaks are left out, its key, and what came of it."""
+
+import shutil
+from collections import Counter
+from functools import cached_property, partial
+from statistics import mean
+from typing import TYPE_CHECKING
+
+from gatelab.backends.local.decisions.manifest import Link
+from gatelab.backends.local.lora.step import CHECKPOINT, Example, Job, Trained, train
+from gatelab.backends.machine.weights import Weights, local_weights
+from gatelab.jobs.candidates.orders import in_orders
+from gatelab.jobs.candidates.prompted import choice_wording
+from gatelab.jobs.plan.book import NOTHING
+from gatelab.jobs.plan.leaks import fit_for_training
+from gatelab.jobs.plan.own_models import base_of
+from gatelab.jobs.steps.progress import JobProgress
+from gatelab.jobs.steps.training import LoraReport, TrainingReport, link_report
+from gatelab.store.content import digest, draw
+from gatelab.store.data.rows import Row
+from gatelab.store.db.connection import remember
+from gatelab.store.files import made_once
+from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.generative import Lora, LoraSettings
+from gatelab.store.lab.references import refusal
+
+if TYPE_CHECKING:
+    from gatelab.jobs.plan.experiment import Experiment
+
+
+class LoraTraining:
+    def __init__(self, experiment: "Experiment", name: str, spec: Lora) -> None:
+        self.name, self.spec = name, spec
+        self.base = experiment.snapshot.weights[base_of(experiment.lab, name)]
+        self.rows: list[Row] = []
+        self._left_out = Counter[str]()
+        self._experiment = experiment
+        self._question = experiment.question(spec.choice) if spec.choice else None
+        self._thinking = getattr(experiment.lab.model(name), "thinking", None)
+        self._settings = LoraSettings(**spec.model_dump(include=set(LoraSettings.model_fields), exclude_defaults=True))
+        asked = self._question and (self._question.text, self._question.options)
+        self._recipe = "lora", self._settings.fingerprint("memory"), self.base.content, self._thinking, asked
+
+        sources = {source: experiment.rows(source, spec.choice) for source in spec.data}
+        self.waits = NOTHING.union(*(waits for _, waits in sources.values()))
+        if not self.waits:
+            self._take({source: rows for source, (rows, _) in sources.items()})
+        self.folder = experiment.folder.artifact(digest(self._recipe, self._examples))
+        self._trained = Trained.read(self.folder) if not self.waits and self.folder.exists() else None
+        if not self._trained:
+            own_torch = not (spec.image or spec.python)
+            self.waits = experiment.book.train(name, self.base, own_torch, self.waits, self.content)
+
+    def _take(self, sources: dict[str, list[Row]]) -> None:
+        for source, rows in sources.items():
+            usable, left_out = fit_for_training(self._experiment, source, rows)
+            self.rows += usable
+            self._left_out.update(left_out)
+        # The order of a file, or of its sources, changes nothing.
+        self.rows.sort(key=lambda row: (row.input, row.target, row.earlier))
+        if not self.rows:
+            why = ", ".join(f"{count} {reason}" for reason, count in self._left_out.items() if count)
+            raise refusal(
+                f"[train.{self.name}]",
+                f"{', '.join(sources)} leaves no row to train on ({why or 'none was kept'}). Give it more rows.",
+            )
+
+    @cached_property
+    def _examples(self) -> list[Example]:
+        orders = in_orders(self._question) if self._question else []
+        examples = []
+        for row in self.rows:
+            (system, exchanges), text = row.chat, row.input
+            if orders:  # each row in an order of its own, so that a position teaches nothing
+                system, put = choice_wording(orders[int(draw("order", text) * len(orders))], system, False)
+                text = put(text)
+            examples.append(Example(system, exchanges, text, row.target))
+        return examples
+
+    @cached_property
+    def content(self) -> str:
+        """All that decides its pairs, known before a family is written."""
+        experiment, sources = self._experiment, []
+        for source in self.spec.data:
+            derived = experiment.lab.derived(split_source(source)[0])
+            rows = experiment.declared_rows(source)
+            usable, _ = fit_for_training(experiment, source, rows, needs_target=not derived)
+            pairs = sorted((row.input, row.target, row.earlier) for row in usable)
+            sources.append(digest(derived and experiment.rows_content(source), pairs))
+        return digest(self._recipe, sorted(sources))
+
+    @cached_property
+    def weights(self) -> Weights:
+        """Until it is trained they only stand in, so that what follows from them can be planned."""
+        files = local_weights(self.folder, partial(remember, self._experiment.book.db)).content if self._trained else ""
+        return Weights(str(self.folder), files or f"untrained {self.content}", on_hub=False, recipe=self.content)
+
+    def seen_texts(self) -> list[str]:
+        return list(dict.fromkeys(text for row in self.rows for text in (row.input, row.essence)))
+
+    def run(self, progress: JobProgress) -> None:
+        from gatelab.backends.elsewhere.steps import OUR_LIBRARIES, TORCH_LIBRARIES, Step, run_step, within_reach
+
+        checkpoints = self.folder.with_name(f"checkpoint-{self.folder.name}")
+        checkpoint, saved = checkpoints / CHECKPOINT, [0]
+
+        def report(done: int, total: int, note: str) -> None:
+            saved.append(checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0)
+            progress(done, total, note, kept=len(saved) > 2 and saved[-1] != saved[-2])
+
+        with made_once(self.folder) as folder:
+            if folder:
+                checkpoints.mkdir(exist_ok=True)
+                base, reads = within_reach(self.base, self.spec)
+                options = self._question.names if self._question else []
+                job = Job(self._settings, base, self.base, self._examples, options, self._thinking, checkpoints)
+                needs = (*OUR_LIBRARIES, *TORCH_LIBRARIES)
+                step = Step(train, {"job": job}, reads, needs, writes=[checkpoints], ours_will_do=True)
+                run_step(step, self.spec, folder, report)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+
+    def report(self) -> TrainingReport:
+        trained, links, lora, left_out = self._trained, [], None, dict(self._left_out)
+        if trained:
+            left_out[f"over {trained.max_length} tokens"] = len(trained.too_long)
+            steps = trained.steps_per_epoch
+            lora = LoraReport(
+                too_long=[f"{self.rows[index].place} (id {self.rows[index].id})" for index in trained.too_long],
+                loss_by_epoch=[mean(trained.losses[at : at + steps]) for at in range(0, len(trained.losses), steps)],
+                **trained.model_dump(exclude={"too_long", "max_length", "steps_per_epoch", "fit"}),
+            )
+            if trained.fit:
+                rows, correct, majority = trained.fit
+                links = [link_report(Link(branches=[], rows=rows, correct=correct, majority=majority))]
+        taught = {row.target for row in self.rows}
+        return TrainingReport(
+            name=self.name,
+            kind=self.spec.kind,
+            rows=len(self.rows) - len(trained.too_long if trained else ()),
+            left_out=left_out,
+            unlearned_options=[n for n in self._question.names if taught and n not in taught] if self._question else [],
+            links=links,
+            failed_fit=not all(link.learned for link in links),
+            folder=str(self.folder.relative_to(self._experiment.folder.root)),
+            lora=lora,
+        )
