@@ -6,12 +6,12 @@ import sys
 import tomllib
 
 from gatelab.console.cli.main import cli
-from gatelab.store.lab import models, schema
+from gatelab.store.lab import generative, models, schema
 from gatelab.store.lab.criteria import METRICS
 from gatelab.store.lab.fields import Table
 from support import ROOT
 
-PAGES = ("lab-file", "backends", "benches")
+PAGES = ("lab-file", "backends", "benches", "corpus", "families", "lora", "judges")
 
 
 def test_every_subpackage_is_in_the_wheel():
@@ -34,11 +34,13 @@ def test_every_command_has_a_recipe_and_every_option_is_documented():
 def test_every_lab_key_and_metric_is_documented():
     tables = [
         table
-        for table in (vars(schema) | vars(models)).values()
+        for table in (vars(schema) | vars(models) | vars(generative)).values()
         if isinstance(table, type) and issubclass(table, Table)
     ]
     keys = {key for table in tables for key in table.model_fields}
-    code = " ".join(re.findall(r"`[^`]+`", "".join((ROOT / f"docs/{page}.md").read_text() for page in PAGES)))
+    code = " ".join(
+        re.findall(r"(?s)```.*?```|`[^`]+`", "".join((ROOT / f"docs/{page}.md").read_text() for page in PAGES))
+    )
     assert keys - set(re.findall(r"\w+", code)) == set()
     evidence = (ROOT / "docs/evidence.md").read_text()
     assert [name for names in METRICS.values() for name in names if f"`{name}`" not in evidence] == []

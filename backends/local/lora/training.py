@@ -65,7 +65,7 @@ def train_lora(job: Job, out: Path, progress: Progress) -> Trained:
         losses=run.losses,
         steps_per_epoch=run.steps_per_epoch,
         dtype=dtype,
-        gradient_checkpointing=model.is_gradient_checkpointing,
+        gradient_checkpointing=run.checkpoints_gradients,
         fit=run.fit() if job.options else None,
         memory_peak=memory.peak_so_far(baseline),
         seconds=run.seconds,
@@ -85,6 +85,7 @@ class _Run:
     def __init__(self, job: Job, model: Any, rows: list[Tokens], dtype: str) -> None:
         self.losses: list[float] = []
         self.seconds = 0.0
+        self.checkpoints_gradients = False
         self.steps_per_epoch = math.ceil(len(rows) / job.settings.batch_size)
         self._settings, self._model, self._rows, self._dtype = job.settings, model.train(), rows, dtype
         self._checkpoint = job.checkpoints / CHECKPOINT
@@ -120,6 +121,7 @@ class _Run:
 
     def _checkpoint_gradients(self, reason: str) -> None:
         print(f"Gradient checkpointing is on, since without it {reason}.", flush=True)
+        self.checkpoints_gradients = True
         self._model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
 
     def to_the_end(self, progress: Progress) -> None:
@@ -143,7 +145,7 @@ class _Run:
 
     def _step(self, batch: list[Tokens], step: int, rate: float) -> float:
         while (loss := self._gradients(batch, step)) is None:
-            if self._model.is_gradient_checkpointing:
+            if self.checkpoints_gradients:
                 raise WorkError("Training ran out of GPU memory, even with gradient checkpointing. Lower `max_length`.")
             self._checkpoint_gradients("the GPU ran out of memory")
         torch.nn.utils.clip_grad_norm_(self._weights.values(), 1.0)
