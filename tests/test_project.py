@@ -56,7 +56,7 @@ def test_planning_loads_no_heavy_library(lab):
     lab("init", "--example", "output-mode")
     program = (
         "import sys; from gatelab.console.cli.main import cli; cli(['check'], standalone_mode=False); "
-        "print({'torch', 'transformers', 'sklearn', 'scipy', 'textual', 'aiohttp'} & sys.modules.keys())"
+        "print({'torch', 'transformers', 'sklearn', 'scipy', 'textual', 'aiohttp', 'ray'} & sys.modules.keys())"
     )
     finished = subprocess.run([sys.executable, "-c", program], cwd=lab.root, capture_output=True, text=True)
     assert finished.stdout.endswith("set()\n"), finished

@@ -15,6 +15,7 @@ from gatelab.console.exports.document import (
     percent,
 )
 from gatelab.console.exports.scorecard import figure_text
+from gatelab.jobs.scoring.card import Figure
 from gatelab.store.db.jobs import Job
 from gatelab.store.errors import listing
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from gatelab.jobs.api.errands import Look
     from gatelab.jobs.scoring.power import Reach
     from gatelab.jobs.steps.ledger_report import Agreement, LedgerReport
-    from gatelab.jobs.steps.training import LinkReport, TrainingReport
+    from gatelab.jobs.steps.training import LinkReport, SweepReport, TrainingReport
 
 
 def ledger_document(report: "LedgerReport", brief: bool = False) -> Document:
@@ -86,7 +87,26 @@ def training_document(report: "TrainingReport") -> Document:
             f"{duration(lora.seconds)} and {lora.memory_peak / (1 << 30):.2f} GB, in {lora.dtype}"
             f"{' with gradient checkpointing' * lora.gradient_checkpointing}."
         )
-    return [Heading(f"Training {report.name} ({report.kind})", 1), Paragraph(" ".join([summary, *lines]))]
+    if others := report.other_seeds:
+        failed = sum(other.failed_fit for other in others)
+        lines.append(
+            f"That is the first of {len(others) + 1} seeds.{f' Of the others, {failed} FAILED TO FIT.' * bool(failed)}"
+        )
+    heading = Heading(f"Training {report.name} ({report.kind})", 1)
+    return [heading, *(_sweep(report.sweep) if report.sweep else ()), Paragraph(" ".join([summary, *lines]))]
+
+
+def _sweep(sweep: "SweepReport") -> Document:
+    rows = [
+        [
+            arm.name,
+            ", ".join(f"{key} = {value}" for key, value in arm.settings.items()),
+            figure_text(sweep.metric, Figure(arm.value, arm.low, arm.high, sweep.rows, 0)),
+            "chosen" * (arm.name == sweep.chosen),
+        ]
+        for arm in sweep.arms
+    ]
+    return [Table(["Arm", "Settings", f"{sweep.metric} ({counted(sweep.rows, 'row')})", ""], rows)] * bool(rows)
 
 
 def _link(link: "LinkReport", named: bool) -> str:

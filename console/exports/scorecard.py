@@ -32,6 +32,7 @@ def scorecard_document(card: Scorecard, with_provenance: bool = False) -> Docume
     document += _side_by_side(card) if card.benches else []
     for suite in card.suites:
         document += _suite(card, suite)
+    document += _seeds(card)
     for bench in card.benches.values():
         document += bench_document(bench, level=2)
     document += [Heading("Criteria"), *_criteria(card), *_comparisons(card)]
@@ -154,6 +155,19 @@ def _by_tag(card: Scorecard, prefix: str, column: str) -> Table:
     entries = {name: card.candidates[name] for name, own in found.items() if own}
     rows = [[m.removeprefix(prefix), *(figure_text(m, e.metrics.get(m)) for e in entries.values())] for m in metrics]
     return Table([f"{prefix.split('.')[1]} by {column}", *entries], rows)
+
+
+def _seeds(card: Scorecard) -> Document:
+    rows = []
+    for name, entry in card.candidates.items():
+        for metric, spread in entry.by_seed.items():
+            spelt = percent if MetricName.parse(metric).is_share else number
+            ends = f"{spelt(min(spread.values))} to {spelt(max(spread.values))}"
+            rows.append([name, metric, str(entry.seeds), spelt(spread.mean), spelt(spread.deviation), ends])
+    table = Table(["Candidate", "Metric", "Seeds", "Mean", "Deviation", "Range"], rows, key_columns=2)
+    return [Heading("Seeds"), table, Paragraph("Every other figure, and each verdict, is the worst seed's.")] * bool(
+        rows
+    )
 
 
 def _criteria(card: Scorecard) -> Document:

@@ -11,7 +11,8 @@ from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.goals import errand_answers
 from gatelab.jobs.plan.snapshot import ERRAND, Errand, Snapshot
 from gatelab.jobs.scoring.card import Figure
-from gatelab.jobs.scoring.contest import Entrant, rows_digest
+from gatelab.jobs.scoring.contest import rows_digest
+from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.scorecard import plain_card
 from gatelab.jobs.steps.export import Exporter
 from gatelab.store.content import bare_words, fold

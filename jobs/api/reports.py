@@ -1,9 +1,10 @@
 """What a run found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.families.family import FamilyReport
+from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.calibration import calibration
 from gatelab.jobs.scoring.card import CalibrationCard, Scorecard
 from gatelab.jobs.scoring.contest import Contest, contest
@@ -38,7 +39,7 @@ def run_report(workspace: Workspace, run: Run) -> RunReport:
         {name: experiment.corpus(name).report() for name in run.goals if name in lab.corpora},
         {name: ledger_report(experiment.ledger(name)) for name in run.goals if name in lab.labels},
         {name: experiment.family(name).report() for name in run.goals if name in lab.families},
-        {name: experiment.training(name).report() for name in run.goals if name in lab.train},
+        {name: training_report(experiment, name) for name in run.goals if name in lab.train},
         {name: calibration(experiment, name).card() for name in run.goals if name in lab.calibrations},
         {
             name: bench_report(name, lab.benches[name], experiment.bench(name))
@@ -47,6 +48,11 @@ def run_report(workspace: Workspace, run: Run) -> RunReport:
         },
         {name: scorecard(contest(experiment, name), lock, run) for name in run.goals if name in lab.gates},
     )
+
+
+def training_report(experiment: Experiment, name: str) -> TrainingReport:
+    first, *others = (fit.report() for fit in experiment.fits(name))
+    return replace(first, other_seeds=others, failed_fit=any(report.failed_fit for report in (first, *others)))
 
 
 def latest_scorecard(workspace: Workspace, gate: str) -> Scorecard:

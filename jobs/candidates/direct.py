@@ -59,10 +59,10 @@ class TrainedCandidate(Candidate):
         self._book = book
 
     def choose(self, rows: Sequence[Row], question: Question) -> list[Answer]:
-        training, subject = self.training, f"trained {self.name}"
+        training, subject = self.training, f"trained {self.training.fit.label}"
         _require_offered(self.name, training.options, question)
         if not training.model:
-            need = self._book.expect(subject, self.name, training.needs_card, training.waits)
+            need = self._book.expect(subject, training.fit.label, training.needs_card, training.waits)
             frame = question.bare_frame(self.sees_order)
             self._book.missing[need].requests |= {request_key(subject, r): r for r in _requests(frame, rows)}
             return [Answer.pending(frozenset([need]))] * len(rows)

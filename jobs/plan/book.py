@@ -5,9 +5,9 @@ not find is the plan; a job runs it again, and asks for what is missing from its
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sqlite_utils import Database
@@ -15,7 +15,7 @@ from sqlite_utils import Database
 from gatelab.backends.conversion.plan import Conversion
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.models import Endpoint, Model, OnThisMachine, Retriever
-from gatelab.backends.protocol import Request
+from gatelab.backends.protocol import Progress, Request
 from gatelab.store.content import digest
 from gatelab.store.db.answers import Stored, last_answer_id, latest_replies
 from gatelab.store.db.runs import Window
@@ -94,6 +94,8 @@ class Work:
     reads: Sequence[Weights] = ()
     uses_torch: bool = True
     secrets: Sequence[str] = ()
+    task: Callable[[Progress], None] | None = None
+    """A training or a refresh."""
 
 
 def runtime_key(model: Model) -> str:
@@ -177,7 +179,7 @@ class Book:
 
     def expect_of(self, model: Model, waits: Waits, subject: str | None = None) -> Need:
         need = Need(subject or model.subject, self._after | waits | self.convert(model))
-        self.missing.setdefault(need, _work_on(model, self._kind, model))
+        self.missing.setdefault(need, _work_on(model, self._kind))
         return need
 
     def expect(self, subject: str, name: str, needs_card: bool, waits: Waits) -> Need:
@@ -186,18 +188,16 @@ class Book:
         self.missing.setdefault(need, Work(self._kind, name, needs_card))
         return need
 
-    def train(self, name: str, base: Weights | None, own_torch: bool, waits: Waits, content: str = "") -> Waits:
+    def train(self, work: Work, waits: Waits, content: str = "") -> Waits:
         """Models that rest on this content wait for it."""
-        need = Need(training_subject(content or name), waits)
-        self.missing.setdefault(
-            need, Work("train", name, bool(base), reads=[base] if base else [], uses_torch=own_torch)
-        )
+        need = Need(training_subject(content or work.name), waits)
+        self.missing.setdefault(need, work)
         self._awaited[content] = frozenset([need])
         return frozenset([need])
 
-    def refresh(self, key: str, retriever: Retriever) -> None:
+    def refresh(self, key: str, retriever: Retriever, task: Callable[[Progress], None]) -> None:
         need = Need(f"refresh {key}", NOTHING)
-        self.missing.setdefault(need, _work_on(retriever, "refresh", None))
+        self.missing.setdefault(need, replace(_work_on(retriever, "refresh"), model=None, task=task))
         self._awaited[retriever.version] = frozenset([need])
 
     def done_in_this_run(self, key: str) -> Reply | None:
@@ -209,7 +209,7 @@ def training_subject(name: str) -> str:
     return f"train {name}"
 
 
-def _work_on(model: Model, kind: str, asked: Model | None) -> Work:
+def _work_on(model: Model, kind: str) -> Work:
     return Work(
-        kind, model.name, model.needs_card, asked, reads=model.reads, uses_torch=model.uses_torch, secrets=model.secrets
+        kind, model.name, model.needs_card, model, reads=model.reads, uses_torch=model.uses_torch, secrets=model.secrets
     )

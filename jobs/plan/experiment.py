@@ -1,7 +1,8 @@
 """A snapshot, read against the stored answers. Each ledger, training and suite is worked out once."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from gatelab.jobs.candidates.base import Candidate, Question
 from gatelab.jobs.candidates.kinds import build_candidate, build_model
@@ -11,6 +12,7 @@ from gatelab.jobs.plan.book import NOTHING, Book, Waits
 from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.jobs.steps.benches import Timed
+from gatelab.jobs.steps.fits import Fit
 from gatelab.jobs.steps.ledger import Ledger
 from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.refresh import Refresh
@@ -20,6 +22,9 @@ from gatelab.store.data.rows import Row, pick_split, with_option_targets
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.generative import Lora
+
+if TYPE_CHECKING:
+    from gatelab.jobs.scoring.sweep import Sweep
 
 T = TypeVar("T")
 
@@ -58,11 +63,27 @@ class Experiment:
         return self.once(("corpus", name), lambda: Refresh(self, name))
 
     def training(self, name: str) -> Training | LoraTraining:
-        spec = self.lab.train[name]
-        return self.once(
-            ("training", name),
-            lambda: LoraTraining(self, name, spec) if isinstance(spec, Lora) else Training(self, name, spec),
-        )
+        return self.once(("training", name), lambda: self._training(name, 0))
+
+    def _training(self, name: str, number: int) -> Training | LoraTraining:
+        fit = Fit(name, number, self.sweep(name) if self.lab.train[name].sweep else None)
+        spec = self.lab.train[fit.table]
+        spec = spec.model_copy(update={"seed": getattr(spec, "seed", 0) + number}) if number else spec
+        return LoraTraining(self, fit, spec) if isinstance(spec, Lora) else Training(self, fit, spec)
+
+    def sweep(self, name: str) -> "Sweep":
+        from gatelab.jobs.scoring.sweep import Sweep
+
+        return self.once(("sweep", name), lambda: Sweep(self, name))
+
+    def reseeded(self, name: str) -> list["Experiment"]:
+        """Return the experiment once more for each further seed of the trainings that a candidate is made of."""
+        trainings = [part.training for part in self.candidate(name).whole() if part.training]
+        seeds = max((self.lab.train[training.name].seeds for training in trainings), default=1)
+        return [self.once(("reseeded", number), partial(_Reseeded, self, number)) for number in range(1, seeds)]
+
+    def fits(self, name: str) -> list[Training | LoraTraining]:
+        return [each.training(name) for each in (self, *self.reseeded(name))]
 
     def decision(self, name: str) -> Training:
         return cast(Training, self.training(name))
@@ -124,3 +145,18 @@ class Experiment:
     def content_to_fit_on(self, source: str) -> str:
         usable = unlike_held_out(self, source, self.declared_rows(source), spare_own_splits=True)
         return digest(self.rows_content(source), sorted(row.input for row in usable))
+
+
+class _Reseeded(Experiment):
+    """Only the trainings differ. Rows, labels and a sweep's choice are the first seed's."""
+
+    def __init__(self, first: Experiment, number: int) -> None:
+        super().__init__(first.snapshot, first.folder, first.book)
+        self._first, self._number = first, number
+        for shared in ("ledger", "family", "corpus", "sweep", "starting_rows", "rows_to_fit_on"):
+            setattr(self, shared, getattr(first, shared))
+
+    def training(self, name: str) -> Training | LoraTraining:
+        if not (number := self._number % self.lab.train[name].seeds):
+            return self._first.training(name)
+        return self._first.once(("training", name, number), lambda: self._first._training(name, number))

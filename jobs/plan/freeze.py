@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from sqlite_utils import Database
@@ -34,12 +35,9 @@ from gatelab.store.records import Option
 def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:
     # All data, since whatever is fitted is checked against every held-out row.
     needed = closure(lab, names) | lab.data.keys() | lab.evict.keys() | lab.templates().keys()
-    scored = {
-        underlying_data(lab, lab.suites[suite].data)
-        for gate in lab.gates.values()
-        for suite in gate.suites
-        if not lab.suites[suite].in_sample
-    }
+    suites = [suite for gate in lab.gates.values() for suite in gate.suites]
+    suites += [spec.choosing(name)[0].name for name, spec in lab.train.items() if spec.select]
+    scored = {underlying_data(lab, lab.suites[suite].data) for suite in suites if not lab.suites[suite].in_sample}
     data = datasets.open
     snapshot = Snapshot(
         lab=lab.only(needed),
@@ -59,6 +57,8 @@ def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names:
         texts = [row.input for dataset in data.values() for row in dataset.rows]
         texts += [text for table in snapshot.operations.values() for operation in table for text in operation.examples]
         snapshot.nearly_sealed = datasets.nearly_sealed(db, texts)
+    if any(map(lab.cluster_for, snapshot.lab.train.values())) and not find_spec("ray"):
+        raise refusal("[ray]", "a cluster needs an extra. In gatelab's folder, run `pip install '.[ray]'`.")
     if snapshot.weights:
         snapshot.dtype = best_dtype()
         snapshot.hardware = "; ".join(card.name for card in usable_cards(own_torch=not snapshot.runtimes))

@@ -30,7 +30,7 @@ def pursue(experiment: Experiment, goals: Iterable[str]) -> None:
         elif goal in experiment.lab.labels:
             experiment.ledger(goal)
         elif goal in experiment.lab.train:
-            experiment.training(goal)
+            experiment.fits(goal)
         elif goal in experiment.lab.benches:
             experiment.bench(goal)
         else:

@@ -48,6 +48,15 @@ class Comparison:
 
 
 @dataclass
+class Spread:
+    """A metric under each seed."""
+
+    values: list[float]
+    mean: float
+    deviation: float
+
+
+@dataclass
 class CandidateCard:
     kind: str
     content: str
@@ -59,6 +68,9 @@ class CandidateCard:
     pending: int = 0
     failed_fit: bool = False
     unscored: dict[str, int] = field(default_factory=dict)
+    seeds: int = 1
+    by_seed: dict[str, Spread] = field(default_factory=dict)
+    """All else on the card is of the worst seed."""
     opponent: str | None = None
     versus_control: dict[str, Comparison] = field(default_factory=dict)
     """Against its opponent, which is the control unless the gate gives it another."""

@@ -1,114 +1,22 @@
-"""A gate's entrants, and their answers to its suites."""
+"""A gate's entrants, its criteria, and what is in service."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
 
-from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.compose import Composition
-from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import KeptCandidate, RecordedCandidate
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.calibration import calibration
 from gatelab.jobs.scoring.card import CalibrationCard
-from gatelab.jobs.scoring.metrics import blind_read, measure
-from gatelab.jobs.scoring.samples import Even, Repeats, Sample
-from gatelab.jobs.scoring.suites import sit, suite_rows, tag_of
-from gatelab.jobs.steps.benches import Timed
-from gatelab.jobs.steps.lora import LoraTraining
-from gatelab.jobs.steps.training import Training
+from gatelab.jobs.scoring.entrant import Entrant, tested_rows
+from gatelab.jobs.scoring.suites import suite_rows, tag_of
 from gatelab.store.content import digest, fold
-from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.lab.criteria import JUDGED, METRICS, OUTCOMES, PER_OPTION, Criterion, MetricName
+from gatelab.store.lab.criteria import JUDGED, PER_OPTION, Criterion, MetricName
 from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import primary_metric, refusal
 from gatelab.store.lab.schema import ChoiceSuite
-
-
-class Entrant:
-    def __init__(
-        self,
-        experiment: Experiment,
-        candidate: Candidate,
-        suites: list[str],
-        limit: int | None = None,
-        benches: Sequence[str] = (),
-        opponent: Candidate | None = None,
-    ) -> None:
-        self.candidate, self.opponent = candidate, opponent
-        self.sittings = {suite: sit(experiment, candidate, suite, limit, opponent) for suite in suites}
-        self.timed = {
-            bench: Timed(experiment.book, candidate.model, experiment.lab.benches[bench], experiment.snapshot.machine)
-            for bench in benches
-            if isinstance(candidate, PromptedCandidate)
-        }
-        self.complete = not any(sitting.waits for sitting in self.sittings.values())
-        self.complete &= not any(timed.waits for timed in self.timed.values())
-        self._benches = benches
-        self._experiment = experiment
-
-    @cached_property
-    def samples(self) -> dict[MetricName, list[Sample]]:
-        samples = {
-            MetricName.parse(f"{suite}.{name}"): list(samples)
-            for suite, sitting in self.sittings.items()
-            for name, samples in measure(sitting).items()
-        }
-        for suite, sitting in self.sittings.items():
-            if isinstance(sitting.spec, WrittenSuite):
-                samples[MetricName(suite, "read")] = blind_read(self._experiment, sitting, sitting.spec)
-        for bench, name in product(self._benches, METRICS["bench"]):
-            figures = self.timed[bench].figures[name] if self.timed else []
-            samples[MetricName(bench, name)] = [Repeats(figures, exact=name.endswith("_gb"))]
-        return samples
-
-    def against(self, other: "Entrant", metric: MetricName) -> tuple[list[Sample], list[Sample]] | None:
-        """Return its samples and the other's, or None if they cannot be compared on this metric."""
-        if metric.base in OUTCOMES or metric.suite not in (*self.sittings, *self._benches):
-            return None
-        if metric.base != "win_rate":
-            both = metric in self.samples and metric in other.samples
-            return (self.samples[metric], other.samples[metric]) if both else None
-        own = self if other.candidate is self.opponent else self.bout(other, metric.suite)
-        return (own.samples[metric], [Even()]) if own.complete and metric in own.samples else None
-
-    def bout(self, other: "Entrant", suite: str) -> "Entrant":
-        return Entrant(self._experiment, self.candidate, [suite], opponent=other.candidate)
-
-    @cached_property
-    def content(self) -> str:
-        return digest(self.candidate.content(tested_rows(self._experiment, list(self.sittings))))
-
-    @property
-    def trainings(self) -> list[Training | LoraTraining]:
-        return list(dict.fromkeys(part.training for part in self.candidate.whole() if part.training))
-
-    @property
-    def failed_fit(self) -> bool:
-        return any(training.report().failed_fit for training in self.trainings)
-
-    def rows_seen(self) -> list[str]:
-        """Say, for each suite that has any, which rows it was fitted on or has as examples, or nearly."""
-        seen, findings = self.candidate.seen_texts(), []
-        for suite, sitting in self.sittings.items():
-            rows, waits = suite_rows(self._experiment, suite)
-            if sitting.spec.in_sample or waits:
-                continue
-            if found := remembered_resembling(self._experiment.book.db, [row.essence for row in rows], seen):
-                findings.append(
-                    f"it was trained on, or has as examples, {len(found)} of the rows of {suite}, such as "
-                    f"{rows[found[0]].place}. Take those, and their near-repeats, out of what it learns from"
-                )
-        return findings
-
-
-def tested_rows(experiment: Experiment, suites: list[str]) -> list[Row]:
-    """Return the rows of those suites that are not in-sample, as they are before any labelling."""
-    specs = [experiment.lab.suites[suite] for suite in sorted(suites)]
-    return [row for spec in specs if not spec.in_sample for row in experiment.declared_rows(spec.data)]
 
 
 def rows_digest(experiment: Experiment, suite: str) -> str:
@@ -130,6 +38,7 @@ class Contest:
                 [suite for suite in spec.suites if suite not in spec.excused(name)],
                 benches=spec.benches,
                 opponent=experiment.candidate(opponent) if (opponent := spec.opponent(name)) else None,
+                other_seeds=[each.candidate(name) for each in experiment.reseeded(name)],
             )
             for name in spec.entrants
         }

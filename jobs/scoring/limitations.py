@@ -6,7 +6,8 @@ from datetime import datetime
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.scoring.card import CandidateCard
-from gatelab.jobs.scoring.contest import Contest, tested_rows
+from gatelab.jobs.scoring.contest import Contest
+from gatelab.jobs.scoring.entrant import tested_rows
 from gatelab.jobs.scoring.judges import Judge
 from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import calls_of
@@ -63,8 +64,9 @@ def _of_keys(contest: Contest) -> Iterator[str]:
 
 
 def _of_training(contest: Contest) -> Iterator[str]:
+    lab = contest.experiment.lab
     trainings = {training.name: training for entrant in contest.entrants.values() for training in entrant.trainings}
-    if seeded := [name for name, training in trainings.items() if training.base]:
+    if seeded := [name for name, training in trainings.items() if training.base and lab.train[name].seeds == 1]:
         yield f"One fit with one seed stands for {listing(seeded)}."
     plain = [entrant.candidate for entrant in contest.entrants.values() if not entrant.trainings]
     untuned = {weights for candidate in plain for model in candidate.models() for weights in model.rests_on}
@@ -79,6 +81,8 @@ def _of_training(contest: Contest) -> Iterator[str]:
                 f"{name} also learned from an operation table that lists {len(known)} of the gate's groups. "
                 "Like a rule, it knows those by name and example."
             )
+        if (sweep := report.sweep) and sweep.chosen:
+            yield f"{name} is the best of {len(sweep.arms)} settings on {sweep.metric}, which no gate scores."
         if report.lora and report.lora.too_long:
             yield f"Training rows of {name} that were left out for being too long: {len(report.lora.too_long)}."
         if isinstance(training, LoraTraining) and training.base.identity not in untuned:

@@ -35,13 +35,13 @@ def definition(contest: Contest) -> dict[str, Any]:
     for name, each in contest.calibrations.items():
         locked[f"calibration {name}"] = _DIGEST + each.content
     for suite in sorted(spec.suites):
-        locked |= {f"{suite}: {key}": value for key, value in _suite_definition(contest.experiment, suite).items()}
+        locked |= {f"{suite}: {key}": value for key, value in suite_definition(contest.experiment, suite).items()}
     for bench in sorted(spec.benches):
         locked[f"{bench}: method"] = contest.experiment.lab.benches[bench].model_dump(exclude={"models", "bandwidth"})
     return {key: value for key, value in locked.items() if value not in (None, {})}
 
 
-def _suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
+def suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
     spec = experiment.lab.suites[suite]
     locked: dict[str, Any] = {"kind": spec.kind, "decoding": spec.decoding()}
     if isinstance(spec, ChoiceSuite):

@@ -24,7 +24,7 @@ def calls_of(contest: Contest) -> list[Call]:
     """Return each stored answer that the gate's figures rest on, once."""
 
     def gather() -> list[Call]:
-        sittings = [s for entrant in (*contest.entrants.values(), *contest.bouts) for s in entrant.sittings.values()]
+        sittings = [s for entrant in (*contest.entrants.values(), *contest.bouts) for s in entrant.every_sitting]
         answers = [answer for sitting in sittings for answer in (*sitting.every_answer, *(sitting.marks or ()))]
         answers += [verdict for each in contest.calibrations.values() for verdict in each.verdicts]
         return list({call.stored.id: call for answer in answers for call in answer.calls}.values())

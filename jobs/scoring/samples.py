@@ -224,3 +224,8 @@ class Repeats(Sample):
 
     def interval(self, top: bool, alpha: float) -> Interval:
         return Interval(self._figures[0], self._figures[-1]) if self._exact else median_interval(self._figures)
+
+
+def aligned(own: Sequence[Sample], theirs: Sequence[Sample]) -> list[tuple[Sample, Sample]]:
+    """Pair them by order. One that cannot see the order has a single sample, which stands for every order."""
+    return [(own[at % len(own)], theirs[at % len(theirs)]) for at in range(max(len(own), len(theirs)))]

@@ -1,16 +1,19 @@
 """Computes a gate's scorecard from its stored answers."""
 
+import math
 from collections import Counter
+from statistics import fmean, stdev
 
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring import verdicts
-from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard, SuiteCard
-from gatelab.jobs.scoring.contest import Contest, Entrant
+from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard, Spread, SuiteCard
+from gatelab.jobs.scoring.contest import Contest
+from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.limitations import limitations
 from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import cost, provenance
-from gatelab.jobs.scoring.suites import suite_questions, suite_rows
+from gatelab.jobs.scoring.suites import Sitting, suite_questions, suite_rows
 from gatelab.jobs.stats.paired import holm
 from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.store.content import digest
@@ -98,11 +101,22 @@ def figures(entrant: Entrant, named: set[MetricName]) -> dict[str, Figure]:
     }
 
 
+def _by_seed(entrant: Entrant, metric: MetricName) -> list[float]:
+    return [verdicts.figure(metric, samples).value or 0 for samples in entrant.by_seed(metric)]
+
+
+def _of_worst_seed(lab: Lab, entrant: Entrant, suite: str) -> Sitting:
+    values = _by_seed(entrant, headline_metric(lab, suite))
+    return entrant.seeds[values.index(min(values))].sittings[suite]
+
+
 def plain_card(lab: Lab, entrant: Entrant, named: set[MetricName]) -> CandidateCard:
     """Return a card with figures and no verdict."""
     spec = lab.tables()[entrant.candidate.name]
-    answers = [answer for sitting in entrant.sittings.values() for answer in sitting.every_answer]
-    marked = {suite: sitting for suite, sitting in entrant.sittings.items() if sitting.marks is not None}
+    answers = [answer for sitting in entrant.every_sitting for answer in sitting.every_answer]
+    marked = {
+        suite: _of_worst_seed(lab, entrant, suite) for suite, s in entrant.sittings.items() if s.marks is not None
+    }
     for sitting in marked.values():
         answers += [mark for mark, own in zip(sitting.marks or (), sitting.answers[0], strict=True) if not own.cause]
     return CandidateCard(
@@ -110,7 +124,8 @@ def plain_card(lab: Lab, entrant: Entrant, named: set[MetricName]) -> CandidateC
         content=entrant.content,
         verdict="undecided",
         metrics=figures(entrant, named),
-        pending=sum(sitting.pending for sitting in entrant.sittings.values()),
+        pending=sum(sitting.pending for sitting in entrant.every_sitting),
+        seeds=len(entrant.seeds),
         unscored=dict(Counter(answer.cause for answer in answers if answer.cause)),
         counts={suite: dict(Counter(m.value or "unscored" for m in s.marks or ())) for suite, s in marked.items()},
     )
@@ -131,7 +146,7 @@ def _candidate_card(contest: Contest, name: str) -> CandidateCard:
             if not link.learned:
                 card.failed_fit = True
                 card.reasons.append(
-                    f"failed fit: {training.name} gets {link.fit:.1%} of its training rows right"
+                    f"failed fit: {training.fit.label} gets {link.fit:.1%} of its training rows right"
                     f"{link.link and f' at {link.link}'}, where the majority gets {link.majority:.1%}"
                 )
     card.reasons += entrant.rows_seen()
@@ -141,6 +156,11 @@ def _candidate_card(contest: Contest, name: str) -> CandidateCard:
     for metric in (metric for metric in entrant.samples if metric in compared):
         if comparison := _comparison(metric, entrant, opponent):
             card.versus_control[str(metric)] = comparison
+        if entrant.complete and len(entrant.by_seed(metric)) > 1 and entrant.samples[metric][0].n:
+            values = _by_seed(entrant, metric)
+            card.by_seed[str(metric)] = Spread(
+                values, fmean(values), stdev(values) if math.isfinite(sum(values)) else math.inf
+            )
     # A baseline has met nobody in a pairwise suite.
     if contest.primary in entrant.samples and contest.primary and entrant is not contest.incumbent:
         card.versus_service = _comparison(contest.primary, entrant, contest.incumbent)

@@ -86,10 +86,21 @@ def sit(
 def _sit(
     experiment: Experiment, candidate: Candidate, suite: str, limit: int | None, opponent: Candidate | None
 ) -> Sitting:
-    spec, judge = experiment.lab.suites[suite], judge_of(experiment, suite)
-    rows, row_waits = suite_rows(experiment, suite)
+    rows, waits = suite_rows(experiment, suite)
     if limit:
         rows = sorted(rows, key=lambda row: draw("sample", row.input))[:limit]
+    return answer_rows(experiment, candidate, suite, rows, waits, opponent)
+
+
+def answer_rows(
+    experiment: Experiment,
+    candidate: Candidate,
+    suite: str,
+    rows: list[Row],
+    row_waits: Waits,
+    opponent: Candidate | None,
+) -> Sitting:
+    spec, judge = experiment.lab.suites[suite], judge_of(experiment, suite)
     orders, withheld, marks = [], [], []
     with experiment.book.later(row_waits):
         if isinstance(spec, ChoiceSuite):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from gatelab.jobs.scoring.card import Comparison, Figure, Finding, Verdict
-from gatelab.jobs.scoring.samples import Sample, Share
+from gatelab.jobs.scoring.samples import Sample, Share, aligned
 from gatelab.jobs.stats.intervals import ALPHA, Interval, rows_to_settle
 from gatelab.store.lab.criteria import METRICS, Criterion, MetricName
 
@@ -24,8 +24,7 @@ class _Difference(Sample):
 
 
 def _differences(own: Sequence[Sample], theirs: Sequence[Sample]) -> list[_Difference]:
-    # One that cannot see the order has a single sample, which stands for every order.
-    return [_Difference(own[i % len(own)], theirs[i % len(theirs)]) for i in range(max(len(own), len(theirs)))]
+    return [_Difference(*pair) for pair in aligned(own, theirs)]
 
 
 def _worst(metric: MetricName, values: Iterable[float]) -> float:

@@ -4,18 +4,20 @@ import shutil
 from collections import Counter
 from functools import cached_property, partial
 from statistics import mean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gatelab.backends.local.decisions.manifest import Link
 from gatelab.backends.local.lora.step import CHECKPOINT, Example, Job, Trained, train
 from gatelab.backends.machine.weights import Weights, local_weights
+from gatelab.backends.protocol import Progress
 from gatelab.jobs.candidates.orders import in_orders
 from gatelab.jobs.candidates.prompted import choice_wording
 from gatelab.jobs.plan.book import NOTHING
 from gatelab.jobs.plan.leaks import fit_for_training
 from gatelab.jobs.plan.own_models import base_of
+from gatelab.jobs.steps.fits import Fit
 from gatelab.jobs.steps.progress import JobProgress
-from gatelab.jobs.steps.training import LoraReport, TrainingReport, link_report
+from gatelab.jobs.steps.training import LoraReport, TrainingReport, link_report, run_training_step, training_work
 from gatelab.store.content import digest, draw
 from gatelab.store.data.rows import Row
 from gatelab.store.db.connection import remember
@@ -29,8 +31,9 @@ if TYPE_CHECKING:
 
 
 class LoraTraining:
-    def __init__(self, experiment: "Experiment", name: str, spec: Lora) -> None:
-        self.name, self.spec = name, spec
+    def __init__(self, experiment: "Experiment", fit: Fit, spec: Lora) -> None:
+        name = fit.name
+        self.name, self.fit, self.spec = name, fit, spec
         self.base = experiment.snapshot.weights[base_of(experiment.lab, name)]
         self.rows: list[Row] = []
         self._left_out = Counter[str]()
@@ -45,11 +48,11 @@ class LoraTraining:
         self.waits = NOTHING.union(*(waits for _, waits in sources.values()))
         if not self.waits:
             self._take({source: rows for source, (rows, _) in sources.items()})
+        self.waits |= fit.waits
         self.folder = experiment.folder.artifact(digest(self._recipe, self._examples))
         self._trained = Trained.read(self.folder) if not self.waits and self.folder.exists() else None
         if not self._trained:
-            own_torch = not (spec.image or spec.python)
-            self.waits = experiment.book.train(name, self.base, own_torch, self.waits, self.content)
+            self.waits = experiment.book.train(training_work(experiment, self), self.waits, self.content)
 
     def _take(self, sources: dict[str, list[Row]]) -> None:
         for source, rows in sources.items():
@@ -80,6 +83,8 @@ class LoraTraining:
     @cached_property
     def content(self) -> str:
         """All that decides its pairs, known before a family is written."""
+        if self.fit.content:
+            return self.fit.content
         experiment, sources = self._experiment, []
         for source in self.spec.data:
             derived = experiment.lab.derived(split_source(source)[0])
@@ -96,17 +101,19 @@ class LoraTraining:
         return Weights(str(self.folder), files or f"untrained {self.content}", on_hub=False, recipe=self.content)
 
     def seen_texts(self) -> list[str]:
-        return list(dict.fromkeys(text for row in self.rows for text in (row.input, row.essence)))
+        own = dict.fromkeys(text for row in self.rows for text in (row.input, row.essence))
+        return [*own, *self.fit.seen_texts()]
 
-    def run(self, progress: JobProgress) -> None:
-        from gatelab.backends.elsewhere.steps import OUR_LIBRARIES, TORCH_LIBRARIES, Step, run_step, within_reach
+    def run(self, progress: Progress) -> None:
+        from gatelab.backends.elsewhere.steps import OUR_LIBRARIES, TORCH_LIBRARIES, Step, within_reach
 
         checkpoints = self.folder.with_name(f"checkpoint-{self.folder.name}")
         checkpoint, saved = checkpoints / CHECKPOINT, [0]
 
         def report(done: int, total: int, note: str) -> None:
             saved.append(checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0)
-            progress(done, total, note, kept=len(saved) > 2 and saved[-1] != saved[-2])
+            kept = len(saved) > 2 and saved[-1] != saved[-2]
+            cast(JobProgress, progress)(done, total, note, kept)
 
         with made_once(self.folder) as folder:
             if folder:
@@ -116,7 +123,7 @@ class LoraTraining:
                 job = Job(self._settings, base, self.base, self._examples, options, self._thinking, checkpoints)
                 needs = (*OUR_LIBRARIES, *TORCH_LIBRARIES)
                 step = Step(train, {"job": job}, reads, needs, writes=[checkpoints], ours_will_do=True)
-                run_step(step, self.spec, folder, report)
+                run_training_step(self._experiment.lab, self, step, folder, report)
         shutil.rmtree(checkpoints, ignore_errors=True)
 
     def report(self) -> TrainingReport:
@@ -143,4 +150,5 @@ class LoraTraining:
             failed_fit=not all(link.learned for link in links),
             folder=str(self.folder.relative_to(self._experiment.folder.root)),
             lora=lora,
+            sweep=self.fit.sweep.report() if self.fit.sweep else None,
         )

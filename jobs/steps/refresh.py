@@ -58,7 +58,7 @@ class Refresh:
         self._key = digest("refreshed", self._corpus.address, self._corpus.version)
         self._done = experiment.book.done_in_this_run(self._key) if self._corpus.stale else None
         if self._corpus.stale and not self._done:
-            experiment.book.refresh(self._key, self.retriever(1))
+            experiment.book.refresh(self._key, self.retriever(1), self.run)
 
     def retriever(self, count: int) -> Retriever:
         corpus = self._corpus

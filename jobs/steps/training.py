@@ -1,27 +1,32 @@
 """A Decision's training step: its rows once leaks are left out, its key, and what came of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gatelab.backends.local.decisions.manifest import Link, Manifest
 from gatelab.backends.machine.weights import local_weights
 from gatelab.backends.models import DecisionModel
 from gatelab.backends.protocol import Progress
+from gatelab.jobs.plan.book import Work
 from gatelab.jobs.plan.leaks import fit_for_training
 from gatelab.jobs.stats.intervals import wilson
+from gatelab.jobs.steps.fits import Fit
 from gatelab.store.content import digest, fold
 from gatelab.store.data.rows import Row, with_option_targets
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import suggest
 from gatelab.store.files import made_once
 from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.models import Place
 from gatelab.store.lab.references import refusal
-from gatelab.store.lab.schema import DecisionTraining, EncoderSettings, TwoStage, Words
+from gatelab.store.lab.schema import DecisionTraining, EncoderSettings, Lab, TwoStage, Words
+from gatelab.store.lab.variation import Varied
 
 if TYPE_CHECKING:
+    from gatelab.backends.elsewhere.steps import Step
     from gatelab.jobs.plan.experiment import Experiment
+    from gatelab.jobs.steps.lora import LoraTraining
 
 
 @dataclass
@@ -52,6 +57,23 @@ class LoraReport:
 
 
 @dataclass
+class ArmReport:
+    name: str
+    settings: dict[str, Any]
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass
+class SweepReport:
+    metric: str
+    rows: int
+    chosen: str | None
+    arms: list[ArmReport]
+
+
+@dataclass
 class TrainingReport:
     name: str
     kind: str
@@ -62,11 +84,43 @@ class TrainingReport:
     failed_fit: bool
     folder: str
     lora: LoraReport | None = None
+    sweep: SweepReport | None = None
+    other_seeds: list["TrainingReport"] = field(default_factory=list)
+
+
+def training_work(experiment: "Experiment", training: "Training | LoraTraining") -> Work:
+    spec, reads = training.spec, [training.base] if training.base else []
+
+    def task(progress: Progress) -> None:
+        report = training.report()
+        left_out = ", ".join(f"{count} {reason}" for reason, count in report.left_out.items() if count) or "none"
+        print(f"Training {training.fit.label} on {report.rows} rows. Left out: {left_out}.")
+        progress(0, 1, "loading")
+        training.run(progress)
+
+    own_torch = not (spec.image or spec.python)
+    needs_card = bool(reads) and not experiment.lab.cluster_for(spec)
+    return Work("train", training.fit.label, needs_card, reads=reads, uses_torch=own_torch, task=task)
+
+
+def run_training_step(
+    lab: Lab, training: "Training | LoraTraining", step: "Step", out: Path, progress: Progress
+) -> None:
+    if cluster := lab.cluster_for(training.spec):
+        from gatelab.backends.cluster.remote import run_on_cluster
+
+        # The node downloads a hub model itself.
+        reads = [Path(base.location)] if (base := training.base) and not base.on_hub else []
+        run_on_cluster(replace(step, reads=reads), cluster, bool(base), out, progress)
+    else:
+        from gatelab.backends.elsewhere.steps import run_step
+
+        run_step(step, training.spec, out, progress)
 
 
 class Training:
-    def __init__(self, experiment: "Experiment", name: str, spec: DecisionTraining) -> None:
-        self.name, self.spec = name, spec
+    def __init__(self, experiment: "Experiment", fit: Fit, spec: DecisionTraining) -> None:
+        self.name, self.fit, self.spec = fit.name, fit, spec
         self.options = experiment.snapshot.options[spec.choice]
         self.base = None if isinstance(spec, Words) or not spec.base else experiment.snapshot.weights[spec.base]
         self.needs_card = self.base is not None
@@ -76,13 +130,13 @@ class Training:
         self.model: DecisionModel | None = None
         self._experiment = experiment
         self._recipe = (
-            spec.fingerprint("data", "choice", "base", "table", *Place.model_fields),
+            spec.fingerprint("data", "choice", "base", "table", *Varied.model_fields),
             self.base and self.base.content,
             self.options,
         )
         listed = [
             Row(operation.name, text, operation.option, fold(operation.name), place=operation.place)
-            for operation in experiment.snapshot.operations.get(name, [])
+            for operation in experiment.snapshot.operations.get(fit.table, [])
             for text in operation.as_option().texts
         ]
         self.table_rows = with_option_targets(
@@ -94,11 +148,10 @@ class Training:
         if not waits:
             self.examples = self._examples(rows + self.table_rows)
         self.folder = experiment.folder.artifact(digest(self._recipe, self.examples))
-        if not waits and self.folder.exists():
+        if not (waits := waits | fit.waits) and self.folder.exists():
             weights = local_weights(self.folder, partial(remember, experiment.book.db))
-            self.model = DecisionModel(name, weights, Manifest.read(self.folder))
-        own_torch = not (spec.image or spec.python)
-        self.waits = waits if self.model else experiment.book.train(name, self.base, own_torch, waits)
+            self.model = DecisionModel(fit.label, weights, Manifest.read(self.folder))
+        self.waits = waits if self.model else experiment.book.train(training_work(experiment, self), waits)
 
     def _require_sound_stages(self) -> None:
         names = [option.name for option in self.options]
@@ -121,6 +174,8 @@ class Training:
     @cached_property
     def content(self) -> str:
         """All that decides its training rows, known before a ledger is labelled."""
+        if self.fit.content:
+            return self.fit.content
         if not self._experiment.lab.derived(split_source(self.spec.data)[0]):
             return digest("trained", self._recipe, self.examples)
         declared = self._experiment.declared_rows(self.spec.data) + self.table_rows
@@ -129,16 +184,16 @@ class Training:
         return digest("trained", self._recipe, self._experiment.rows_content(self.spec.data), rows)
 
     def seen_texts(self) -> list[str]:
-        return [text for text, _ in self.examples]
+        return [*(text for text, _ in self.examples), *self.fit.seen_texts()]
 
     def run(self, progress: Progress) -> None:
-        from gatelab.backends.elsewhere.steps import run_step
         from gatelab.backends.local.decisions.step import fitting_step
 
         # Two tables with one recipe share a folder.
         with made_once(self.folder) as folder:
             if folder:
-                run_step(fitting_step(self.spec, self.base, self.options, self.examples), self.spec, folder, progress)
+                step = fitting_step(self.spec, self.base, self.options, self.examples)
+                run_training_step(self._experiment.lab, self, step, folder, progress)
 
     def report(self) -> TrainingReport:
         links = [link_report(link) for link in self.model.manifest.links] if self.model else []
@@ -152,6 +207,7 @@ class Training:
             links=links,
             failed_fit=not all(link.learned for link in links),
             folder=str(self.folder.relative_to(self._experiment.folder.root)),
+            sweep=self.fit.sweep.report() if self.fit.sweep else None,
         )
 
 

@@ -15,22 +15,12 @@ from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.jobs.serving.sharing import Room
 from gatelab.jobs.steps.allowance import RunAllowance
 from gatelab.jobs.steps.asking import work_on_model
-from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.progress import JobProgress
-from gatelab.jobs.steps.training import Training
 from gatelab.store.db.connection import connect, remember
 from gatelab.store.db.jobs import get_job, update_job
 from gatelab.store.db.runs import get_run
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.folder import LabFolder
-
-
-def _train(training: Training | LoraTraining, progress: JobProgress) -> None:
-    report = training.report()
-    left_out = ", ".join(f"{count} {reason}" for reason, count in report.left_out.items() if count) or "none"
-    print(f"Training {report.name} on {report.rows} rows. Left out: {left_out}.")
-    progress(0, 1, "loading")
-    training.run(progress)
 
 
 def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
@@ -53,13 +43,10 @@ def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
             if work.conversion.needs_memory:
                 room.clear()
             make(work.conversion, progress)
-        else:
+        elif work.task:
             if work.needs_card:
                 room.clear()
-            if work.kind == "refresh":
-                experiment.corpus(job.name).run(progress)
-            else:
-                _train(experiment.training(job.name), progress)
+            work.task(progress)
 
 
 def main() -> int:

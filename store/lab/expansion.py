@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+
 from gatelab.store.errors import suggest
 from gatelab.store.lab.generative import WrittenSuite
 
@@ -13,6 +15,14 @@ ON = "@"
 
 
 def expand(lab: "Lab") -> None:
+    for name, spec in list(lab.train.items()):
+        for arm, settings in spec.arms(name).items():
+            given = spec.model_dump(exclude={"seeds", "sweep", "select"}, exclude_defaults=True)
+            try:
+                lab.train[arm] = spec.model_validate(given | settings)
+            except ValidationError as error:
+                problem = error.errors()[0]
+                raise ValueError(f"[train.{name}] sweep, with {settings}: {problem['msg']}") from None
     for name, gate in lab.gates.items():
         try:
             lab.gates[name] = _crossed(lab, _with_benches(lab, gate))

@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from gatelab.store.lab.fields import Count, Names, Positive, Reference, Share, Size, SomeNames, Table
-from gatelab.store.lab.models import Decodes, Place, VariableName
+from gatelab.store.lab.models import Decodes, VariableName
+from gatelab.store.lab.variation import Varied
 
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}\n\"]+)\}")
 
@@ -113,7 +114,7 @@ class LoraSettings(Table):
     seed: int = 0
 
 
-class Lora(LoraSettings, Place, Decodes):
+class Lora(LoraSettings, Varied, Decodes):
     kind: Literal["lora"]
     base: str
     data: SomeNames

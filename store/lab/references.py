@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
+from gatelab.store.content import fold
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, Criterion, MetricName
@@ -61,7 +62,7 @@ def underlying_data(lab: Lab, source: str) -> str:
 def check_references(lab: Lab) -> None:
     sections: dict[str, str] = {}
     for section, name, _ in lab.entries():
-        if not re.fullmatch(r"\w[\w-]*(@\w[\w-]*)?", name):
+        if not re.fullmatch(r"\w[\w-]*(@\w[\w-]*|~\d+)?", name):
             raise refusal(f"[{section}]", f"the name {name!r} may hold only letters, digits, _ and -.")
         if sections.setdefault(name, section) != section:
             raise refusal(f"[{section}.{name}]", f"[{sections[name]}.{name}] has the same name. Rename one.")
@@ -79,11 +80,36 @@ def check_references(lab: Lab) -> None:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
         raise refusal(" -> ".join(error.args[1]), "these depend on each other in a circle. Break it.") from None
+    for name, spec in lab.train.items():
+        try:
+            if spec.select:
+                _check_selection(lab, MetricName.parse(spec.select))
+        except LabError as error:
+            raise refusal(f"[train.{name}] select", error) from None
     for name, gate in lab.gates.items():
         try:
             _check_gate(lab, gate)
         except LabError as error:
             raise refusal(f"[gates.{name}]", error) from None
+
+
+def _check_selection(lab: Lab, metric: MetricName) -> None:
+    dev = lab.suites[metric.suite]
+    metric.check(dev.kind, dev.by)
+    if not metric.can_be_primary or metric.base in ("win_rate", "read") or dev.in_sample:
+        raise LabError(f"{metric} cannot choose a fit. Take a metric such as accuracy or match, on dev rows.")
+    for name, gate in lab.gates.items():
+        for suite in (lab.suites[each] for each in gate.suites if not lab.suites[each].in_sample):
+            own, theirs = _splits_of(lab, dev.data), _splits_of(lab, suite.data)
+            if underlying_data(lab, dev.data) == underlying_data(lab, suite.data) and (
+                not own or not theirs or own & theirs
+            ):
+                raise LabError(f"[gates.{name}] scores rows of {dev.data}. Choose on dev rows that no gate scores.")
+
+
+def _splits_of(lab: Lab, source: str) -> set[str]:
+    name, split = split_source(source)
+    return {fold(split)} if split else _splits_of(lab, table.data) if (table := lab.derived(name)) else set()
 
 
 def _check_gate(lab: Lab, gate: Gate) -> None:

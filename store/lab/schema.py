@@ -31,7 +31,8 @@ from gatelab.store.lab.generative import (
     Tagged,
     Template,
 )
-from gatelab.store.lab.models import Decodes, LocalModel, Model, Place
+from gatelab.store.lab.models import Decodes, LocalModel, Model
+from gatelab.store.lab.variation import ARM, Cluster, Varied
 
 
 class Data(Table):
@@ -216,7 +217,7 @@ class Labels(OverRows):
             yield Reference("twins.writer", self.twins.writer, "candidate")
 
 
-class Learns(OverRows, Place):
+class Learns(OverRows, Varied):
     table: str | None = None
 
 
@@ -366,6 +367,7 @@ class Lab(Table):
     gates: dict[str, Gate] = Field(default={})
     evict: dict[str, Evict] = Field(default={})
     max_cost: Annotated[float, Field(ge=0)] | None = None
+    ray: Cluster | None = None
 
     @model_validator(mode="after")
     def _expanded(self) -> Self:
@@ -382,7 +384,7 @@ class Lab(Table):
             *self.corpora,
             *self.labels,
             *self.families,
-            *self.train,
+            *(name for name in self.train if ARM not in name),
             *self.calibrations,
             *self.benches,
             *self.gates,
@@ -399,7 +401,12 @@ class Lab(Table):
         if not isinstance(lora := self.train.get(name), Lora):
             return self.models[name]
         like = self.models.get(lora.base) or LocalModel(backend="transformers", weights=name)
-        return like.model_copy(update={"weights": name, **lora.decoding()})
+        decoding = {key: value for key, value in lora.decoding().items() if key != "seed"}  # that is the training's
+        return like.model_copy(update={"weights": name, **decoding})
+
+    def cluster_for(self, spec: Varied) -> Cluster | None:
+        """A training that names its own environment stays on this machine."""
+        return None if spec.image or spec.python else self.ray
 
     def derived(self, name: str) -> Labels | Family | None:
         """Return the table if it makes its rows from another's."""
@@ -412,7 +419,8 @@ class Lab(Table):
 
     def links(self, name: str, table: Table) -> list[Reference]:
         """Return a table's references. Weights are one only where they name another model."""
-        return [r for r in table.references() if r.role != "weights" or (r.target != name and self.is_model(r.target))]
+        named = [*table.references(), *(table.choosing(name) if isinstance(table, Varied) else ())]
+        return [r for r in named if r.role != "weights" or (r.target != name and self.is_model(r.target))]
 
     def only(self, names: set[str]) -> "Lab":
         kept = {

@@ -1,0 +1,125 @@
+"""A candidate in a gate: its answers to the suites, under each of its seeds."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import product
+
+from gatelab.jobs.candidates.base import Candidate
+from gatelab.jobs.candidates.prompted import PromptedCandidate
+from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.scoring.metrics import blind_read, measure
+from gatelab.jobs.scoring.samples import Even, Repeats, Sample, aligned
+from gatelab.jobs.scoring.suites import Sitting, sit, suite_rows
+from gatelab.jobs.steps.benches import Timed
+from gatelab.jobs.steps.lora import LoraTraining
+from gatelab.jobs.steps.training import Training
+from gatelab.store.content import digest
+from gatelab.store.data.resemblance import remembered_resembling
+from gatelab.store.data.rows import Row
+from gatelab.store.lab.criteria import METRICS, OUTCOMES, MetricName
+from gatelab.store.lab.generative import WrittenSuite
+
+
+class Entrant:
+    def __init__(
+        self,
+        experiment: Experiment,
+        candidate: Candidate,
+        suites: list[str],
+        limit: int | None = None,
+        benches: Sequence[str] = (),
+        opponent: Candidate | None = None,
+        other_seeds: Sequence[Candidate] = (),
+    ) -> None:
+        self.candidate, self.opponent = candidate, opponent
+        self.sittings = {suite: sit(experiment, candidate, suite, limit, opponent) for suite in suites}
+        self.timed = {
+            bench: Timed(experiment.book, candidate.model, experiment.lab.benches[bench], experiment.snapshot.machine)
+            for bench in benches
+            if isinstance(candidate, PromptedCandidate)
+        }
+        self.complete = not any(sitting.waits for sitting in self.sittings.values())
+        self.complete &= not any(timed.waits for timed in self.timed.values())
+        self.seeds = [self, *(Entrant(experiment, other, suites, limit, (), opponent) for other in other_seeds)]
+        """The first is the one that would go into service."""
+        self.complete = all(each.complete for each in self.seeds)
+        self._benches = benches
+        self._experiment = experiment
+
+    @cached_property
+    def samples(self) -> dict[MetricName, list[Sample]]:
+        """One for each seed and order. Figures and verdicts take the worst."""
+        return {metric: [sample for own in self.by_seed(metric) for sample in own] for metric in self._own_samples}
+
+    def by_seed(self, metric: MetricName) -> list[list[Sample]]:
+        # A person reads, and a bench times, only what would go into service.
+        seeds = self.seeds[:1] if metric.base == "read" else self.seeds
+        return [each._own_samples[metric] for each in seeds if metric in each._own_samples]
+
+    @cached_property
+    def _own_samples(self) -> dict[MetricName, list[Sample]]:
+        samples = {
+            MetricName.parse(f"{suite}.{name}"): list(samples)
+            for suite, sitting in self.sittings.items()
+            for name, samples in measure(sitting).items()
+        }
+        for suite, sitting in self.sittings.items():
+            if isinstance(sitting.spec, WrittenSuite):
+                samples[MetricName(suite, "read")] = blind_read(self._experiment, sitting, sitting.spec)
+        for bench, name in product(self._benches, METRICS["bench"]):
+            figures = self.timed[bench].figures[name] if self.timed else []
+            samples[MetricName(bench, name)] = [Repeats(figures, exact=name.endswith("_gb"))]
+        return samples
+
+    def against(self, other: "Entrant", metric: MetricName) -> tuple[list[Sample], list[Sample]] | None:
+        """Return its samples and the other's, or None if they cannot be compared on this metric."""
+        if metric.base in OUTCOMES or metric.suite not in (*self.sittings, *self._benches):
+            return None
+        if metric.base != "win_rate":
+            pairs = [pair for seeds in product(self.by_seed(metric), other.by_seed(metric)) for pair in aligned(*seeds)]
+            return ([own for own, _ in pairs], [theirs for _, theirs in pairs]) if pairs else None
+        own = self if other.candidate is self.opponent else self.bout(other, metric.suite)
+        return (own.samples[metric], [Even()]) if own.complete and metric in own.samples else None
+
+    def bout(self, other: "Entrant", suite: str) -> "Entrant":
+        others = [each.candidate for each in self.seeds[1:]]
+        return Entrant(self._experiment, self.candidate, [suite], opponent=other.candidate, other_seeds=others)
+
+    @cached_property
+    def content(self) -> str:
+        rows = tested_rows(self._experiment, list(self.sittings))
+        return digest(*(each.candidate.content(rows) for each in self.seeds))
+
+    @property
+    def every_sitting(self) -> list[Sitting]:
+        return [sitting for each in self.seeds for sitting in each.sittings.values()]
+
+    @property
+    def trainings(self) -> list[Training | LoraTraining]:
+        return list(
+            dict.fromkeys(part.training for each in self.seeds for part in each.candidate.whole() if part.training)
+        )
+
+    @property
+    def failed_fit(self) -> bool:
+        return any(training.report().failed_fit for training in self.trainings)
+
+    def rows_seen(self) -> list[str]:
+        """Say, for each suite that has any, which rows it was fitted on or has as examples, or nearly."""
+        seen, findings = self.candidate.seen_texts(), []
+        for suite, sitting in self.sittings.items():
+            rows, waits = suite_rows(self._experiment, suite)
+            if sitting.spec.in_sample or waits:
+                continue
+            if found := remembered_resembling(self._experiment.book.db, [row.essence for row in rows], seen):
+                findings.append(
+                    f"it was trained on, or has as examples, {len(found)} of the rows of {suite}, such as "
+                    f"{rows[found[0]].place}. Take those, and their near-repeats, out of what it learns from"
+                )
+        return findings
+
+
+def tested_rows(experiment: Experiment, suites: list[str]) -> list[Row]:
+    """Return the rows of those suites that are not in-sample, as they are before any labelling."""
+    specs = [experiment.lab.suites[suite] for suite in sorted(suites)]
+    return [row for spec in specs if not spec.in_sample for row in experiment.declared_rows(spec.data)]
