@@ -1,6 +1,5 @@
 """Commands on what this machine serves, and can serve."""
 
-import sys
 from pathlib import Path
 
 import click
@@ -12,7 +11,7 @@ from gatelab.console.exports.document import Paragraph, printable
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--port", type=click.IntRange(1, 65535), help="It is remembered. At first 8400.")
+@click.option("--port", type=click.IntRange(1, 65535), help="It is remembered once it has served. At first 8400.")
 @click.option("--host", help="The address to listen on; 127.0.0.1 unless given. There is no login.")
 @click.option("--detach", is_flag=True, help="Return once the switch has begun.")
 @question_options
@@ -72,12 +71,8 @@ def doctor(start: Path, as_json: bool) -> None:
 def diagnose(start: Path, logfile: Path, as_json: bool) -> None:
     """Say why a server died, from its log. A dash reads standard input."""
     from gatelab.jobs.api import machine
-    from gatelab.store.files import decoded, read_text
 
-    piped = str(logfile) == "-"
-    found = machine.diagnose(
-        decoded(sys.stdin.buffer.read(), "replace") if piped else read_text(logfile, "replace"), start
-    )
+    found = machine.diagnose(logfile, start)
     if as_json:
         emit_json(found)
     else:

@@ -1,9 +1,13 @@
 """What this box can run, and why a server died. Neither needs a lab."""
 
+import gzip
+import io
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+import sys
+import zlib
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -18,12 +22,15 @@ from gatelab.backends.servers import diagnosis
 from gatelab.backends.servers.dialects import DIALECTS
 from gatelab.backends.servers.history import Start, starts
 from gatelab.backends.servers.runtimes import installed
+from gatelab.backends.servers.signatures import signatures
 from gatelab.jobs.api.serving import Served, served
 from gatelab.jobs.plan.own_models import INSTALL_LLAMA_CPP
 from gatelab.jobs.serving.reconcile import reconcile
 from gatelab.store.errors import LabError
+from gatelab.store.files import MAX_FILE_BYTES, decoded, require_file
 from gatelab.store.folder import LabFolder, cache_folder
 
+_GZIP = b"\x1f\x8b"
 _INSTALL_TORCH = (
     "This torch has no CUDA. Install a CUDA build, or train in a container, as a DGX Spark does with "
     'image = "nvcr.io/nvidia/pytorch:25.11-py3"'
@@ -67,7 +74,7 @@ class Checkup:
 def checkup(start: Path) -> Checkup:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    problems = reconcile()
+    problems = reconcile() + signatures(_lab_or(start)).problems
     places = {"lab": _lab_or(start), "model cache": Path(HF_HUB_CACHE), "converters": cache_folder("")}
     runtimes = {name: _server(name) for name in DIALECTS} | {name: _engine(name) for name in ENGINES}
     runtimes["llama-cpp"] = _package("llama-cpp-python", INSTALL_LLAMA_CPP)
@@ -124,7 +131,7 @@ def _server(name: str) -> Tool:
         return Tool(program, f"It does not run: {error}")
     said = (ended.stdout + ended.stderr).decode(errors="replace")
     if ended.returncode:
-        found = diagnosis.diagnose(said, diagnosis.signatures(Path.cwd()))
+        found = diagnosis.diagnose(said, signatures(Path.cwd()))
         return Tool(program, f"It does not run: {found.line}. {found.remedy if found.signature else ''}".rstrip(". "))
     versions = [line for line in said.splitlines() if line.startswith("version:") or line[:1].isdecimal()]
     return Tool(f"{program} {(versions or [''])[-1].removeprefix('version: ')}".strip())
@@ -145,5 +152,22 @@ def _package(name: str, remedy: str) -> Tool:
         return Tool(None, remedy)
 
 
-def diagnose(log: str, start: Path) -> diagnosis.Diagnosis:
-    return diagnosis.diagnose(log, diagnosis.signatures(_lab_or(start)))
+def diagnose(log: Path, start: Path) -> diagnosis.Diagnosis:
+    """The log is a file, a pipe, or a dash for standard input, and may be gzipped."""
+    return diagnosis.diagnose(decoded(_read_log(log), "replace"), signatures(_lab_or(start)))
+
+
+def _read_log(log: Path) -> bytes:
+    piped = str(log) == "-"
+    if not piped and (log.is_dir() or not log.exists()):
+        require_file(log)
+    try:
+        with nullcontext(sys.stdin.buffer) if piped else log.open("rb") as opened:
+            raw = opened.read(MAX_FILE_BYTES + 1)
+        if raw.startswith(_GZIP):
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise LabError(f"{log} cannot be read ({error}). Copy it again, or pipe what is left of it in.") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise LabError(f"{log} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Pipe its end in with `tail`.")
+    return raw

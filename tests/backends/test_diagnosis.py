@@ -1,7 +1,11 @@
+import gzip
+import subprocess
+
 import pytest
 
-from gatelab.backends.servers.diagnosis import diagnose, signatures
-from support import ROOT
+from gatelab.backends.servers.diagnosis import diagnose
+from gatelab.backends.servers.signatures import signatures
+from support import GATELAB, ROOT
 
 KNOWN = signatures(ROOT)
 LINES = {
@@ -49,6 +53,7 @@ LINES = {
     "llama-cpp-without-gpu": "no usable GPU found, --gpu-layers option will be ignored",
     "thinking-used-the-budget": '{"choices":[{"message":{"content":null},"finish_reason":"length"}]}',
     "unknown-flag": "error: invalid argument: --nonsense",
+    "program-not-started": "[gatelab] /opt/llama-server could not be started: No such file or directory.",
     "disk-full": "OSError: [Errno 28] No space left on device",
     "silent-model": "[gatelab] It loaded, but its first generation was empty.",
     "start-timed-out": "[gatelab] It was not ready after 900 s.",
@@ -61,7 +66,7 @@ def as_vllm_logs_it(line):
     return "\n".join(["INFO 06-01 13:18:00 [api.py:1] Loading", f"{prefix}Traceback:", prefix + line, wrapper])
 
 
-@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize("name", KNOWN.known)
 def test_each_signature_is_found_behind_the_wrapper(name):
     found = diagnose(as_vllm_logs_it(LINES[name]), KNOWN)
     assert (found.signature, found.line, found.line_number) == (name, LINES[name], 3)
@@ -87,5 +92,76 @@ def test_the_command_takes_a_users_own_signature(lab, encoding):
         lab("diagnose", lab.root / "server.log").out
         == "Cause: Hinge 7.\nLog line: error: hinge 7 stuck\nRemedy: Oil it.\n"
     )
-    lab.edit("\\d+)", "\\d+", "signatures.toml")
-    assert "[hinge]: patterns" in lab.refused("diagnose", lab.root / "server.log")
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("[disk-full]\npatterns = '(open'\ncause = 'c'\nremedy = 'r'", "[disk-full]: patterns"),
+        ("[hinge]\npatterns = 'x{99999999999999999999}'\ncause = 'c'\nremedy = 'r'", "not a regular expression"),
+        ("patterns = 'no table'", "A signature is a table"),
+        ('[hinge]\npatterns = "\\d"', "is not valid TOML"),
+    ],
+)
+def test_a_bad_file_of_signatures_is_reported_and_hides_nothing(lab, written, said):
+    lab.write("signatures.toml", written)
+    lab.write("server.log", LINES["disk-full"])
+    out = lab("diagnose", lab.root / "server.log").out
+    assert out.startswith("Cause: The disk is full.") and said in out.partition("\nWarning: ")[2]
+
+
+def test_doctor_reports_a_bad_file_of_signatures(lab):
+    lab.write("signatures.toml", "[hinge")
+    (problem,) = lab("doctor", "--json").json["problems"]
+    assert "signatures.toml is not valid TOML" in problem
+
+
+@pytest.mark.timeout(60)
+def test_no_signature_is_slow_on_a_long_line():
+    """A search that is quadratic would take many minutes over any one of these."""
+    starts = ["x", "gguf_init_from_", "Model architectures [", '"content":""', '"finish_reason":"length', "[gatelab] "]
+    log = "\n".join([*(start * (1_000_000 // len(start)) for start in starts), LINES["disk-full"]])
+    assert diagnose(log, KNOWN).signature == "disk-full"
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "2026-06-01T13:18:12.123456789Z ",
+        "2026-06-01T13:18:12.1+02:00 stderr F ",
+        "[2026-06-01 13:18:12] ",
+        "2026-06-01 13:18:12,345 - ",
+        "Jun  1 13:18:12 spark vllm[123]: ",
+        "vllm-1  | ",
+    ],
+)
+def test_a_time_before_each_line_changes_nothing(stamp):
+    cause = "AttributeError: 'Gate' has no attribute 'hinge'"
+    log = as_vllm_logs_it(cause) + "\n    raise error from None\nwarning: an error on the way down"
+    found = diagnose("\n".join(stamp + line for line in log.splitlines()), KNOWN)
+    assert (found.line, found.line_number) == (cause, 3)
+
+
+SERVING = 'INFO:     127.0.0.1:5 - "POST /v1/chat/completions HTTP/1.1" 200 OK\n'
+
+
+@pytest.mark.parametrize("early", ["ValueError: a bad request", LINES["cuda-out-of-memory"]])
+@pytest.mark.parametrize("last", ["Segmentation fault (core dumped)", "Killed", "failed to oil the hinge"])
+def test_an_error_that_was_long_recovered_from_is_not_the_cause(early, last):
+    found = diagnose(f"{early}\n{SERVING * 200}{last}", KNOWN)
+    assert (found.signature, found.line, len(found.also)) == (None, last, int("CUDA" in early))
+
+
+def test_an_error_is_the_cause_though_one_more_request_was_answered():
+    log = f"{SERVING * 200}AttributeError: hinge\n{SERVING}EngineDeadError: See stack trace (above) for the root cause."
+    assert diagnose(log, KNOWN).line == "AttributeError: hinge"
+
+
+def test_a_log_may_be_a_pipe_or_gzipped(lab):
+    packed = gzip.compress(LINES["disk-full"].encode())
+    (lab.root / "log.gz").write_bytes(packed)
+    for given in ("log.gz", "<(zcat log.gz)", "- < log.gz"):
+        ended = subprocess.run(["bash", "-c", f"{GATELAB} diagnose {given}"], cwd=lab.root, capture_output=True)
+        assert ended.stdout.startswith(b"Cause: The disk is full."), ended
+    (lab.root / "log.gz").write_bytes(packed[:-10])
+    assert "cannot be read" in lab.refused("diagnose", lab.root / "log.gz")

@@ -97,9 +97,17 @@ def test_a_container_that_dies_at_once_leaves_its_log_and_a_diagnosis(lab, tiny_
     assert podman.containers() == ["gatelab-of-a-stranger"]
 
 
+def test_an_engines_own_complaint_is_the_likeliest_line(lab, tiny_gguf, podman):
+    in_container(lab, tiny_gguf, [podman.image("any")], 'container_flags = "--no-such-flag"')
+    lab.write("signatures.toml", "[not yet closed")
+    error = lab("gate", "g", status=4).err
+    assert "Likeliest line: Error: unknown flag: --no-such-flag\n" in error and "is not valid TOML" in error
+
+
 def test_images_are_tried_in_turn_and_what_worked_goes_first_next_time(lab, tiny_gguf, podman):
     old, new = podman.image("old", "echo Exec format error; exit 1"), podman.image("new")
     in_container(lab, tiny_gguf, [old, new])
+    lab.write("signatures.toml", "[not yet closed")
     assert new in lab.card()["provenance"]["weights"]["m"]
     starts = [
         (s["runtime"], s["architecture"], s["quantisation"], not s["cause"])
