@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gatelab.backends.servers.logs import LONGEST_LINE, Line, Log
-from gatelab.backends.servers.signatures import SIGNATURES, Signature, Signatures, signatures
+from gatelab.backends.servers.signatures import SIGNATURES, Signature, Signatures, signatures, with_plain_spaces
 from gatelab.store.errors import WorkError
 
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -39,7 +39,7 @@ class _Hit(NamedTuple):
 
 
 def diagnose(text: str, given: Signatures) -> Diagnosis:
-    text = _COLOUR.sub("", text)
+    text = with_plain_spaces(_COLOUR.sub("", text))
     log = Log(text)
     hits = [hit for name, signature in given.known.items() if (hit := _last_hit(text, name, signature))]
     # An error that came early may have been recovered from, and a warning stopped nothing.

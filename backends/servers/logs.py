@@ -7,7 +7,8 @@ LONGEST_LINE = 2000
 _CLOCK = r"\d\d:\d\d:\d\d([.,]\d{1,9})?(Z|[+-]\d\d:?\d\d)?"
 # What `docker logs -t`, Compose, journald, a kubelet or a logger puts before a line.
 _STAMP = re.compile(
-    rf"^([\w.-]{{1,64}}[-_]\d{{1,3}} {{1,40}}\| )?(\[?(\d{{4}}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{{2}} [ \d]\d )?{_CLOCK}\]?:? "
+    r"^([\w.-]{1,64}[-_]\d{1,3} {1,40}\| )?"
+    rf"(\[?(\d{{4}}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{{2}} [ \d]\d )?{_CLOCK}\]?:? "
     r"(std(out|err) [FP] |\S{1,64} \S{1,64}\[\d{1,10}\]: |[-|] )?)?"
 )
 _PREFIX = re.compile(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from gatelab.store.errors import LabError
 from gatelab.store.files import read_text
@@ -16,10 +16,15 @@ from gatelab.store.lab.fields import SomeNames, Table
 SIGNATURES = "signatures.toml"
 
 
+def with_plain_spaces(text: str) -> str:
+    """What was pasted from a web page or a chat has spaces that do not break."""
+    return text.replace("\xa0", " ")
+
+
 class Signature(Table):
     patterns: SomeNames
-    cause: str
-    remedy: str
+    cause: str = Field(min_length=1)
+    remedy: str = Field(min_length=1)
     weak: bool = False
 
     @field_validator("patterns")
@@ -59,7 +64,7 @@ def signatures(lab: Path) -> Signatures:
 
 def _tables(path: Path, problems: list[str]) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path)) if path.exists() else {}
+        return tomllib.loads(with_plain_spaces(read_text(path))) if path.exists() else {}
     except tomllib.TOMLDecodeError as error:
         problem = f"{path} is not valid TOML: {error}. Write a pattern in single quotes."
     except OSError as error:

@@ -99,6 +99,7 @@ def test_the_command_takes_a_users_own_signature(lab, encoding):
     [
         ("[disk-full]\npatterns = '(open'\ncause = 'c'\nremedy = 'r'", "[disk-full]: patterns"),
         ("[hinge]\npatterns = 'x{99999999999999999999}'\ncause = 'c'\nremedy = 'r'", "not a regular expression"),
+        ("[hinge]\npatterns = 'hinge'\ncause = ''\nremedy = 'r'", "[hinge]: cause"),
         ("patterns = 'no table'", "A signature is a table"),
         ('[hinge]\npatterns = "\\d"', "is not valid TOML"),
     ],
@@ -108,6 +109,14 @@ def test_a_bad_file_of_signatures_is_reported_and_hides_nothing(lab, written, sa
     lab.write("server.log", LINES["disk-full"])
     out = lab("diagnose", lab.root / "server.log").out
     assert out.startswith("Cause: The disk is full.") and said in out.partition("\nWarning: ")[2]
+
+
+def test_a_log_and_a_signature_may_be_pasted_from_a_web_page(lab):
+    lab.write(
+        "signatures.toml", "[hinge]\npatterns = 'hinge stuck'\ncause = 'It is.'\nremedy = 'Oil.'".replace(" ", "\xa0")
+    )
+    for log, name in (("hinge stuck", "hinge"), (LINES["lora-rank"].replace(" ", "\xa0"), "lora-rank")):
+        assert diagnose(log, signatures(lab.root)).signature == name
 
 
 def test_doctor_reports_a_bad_file_of_signatures(lab):
