@@ -13,6 +13,7 @@ from gatelab.jobs.plan.snapshot import ERRAND, Snapshot
 from gatelab.jobs.queue import client
 from gatelab.jobs.scoring.contest import contest
 from gatelab.jobs.scoring.locks import lock_gate, record_data, record_tries
+from gatelab.jobs.steps.allowance import errand_key
 from gatelab.store.db.jobs import ACTIVE, Job, NewJob, jobs_by_id, select_jobs, update_job
 from gatelab.store.db.runs import Run, add_run, get_run, run_under_way
 from gatelab.store.errors import LabError, WorkError
@@ -59,7 +60,7 @@ def submit_snapshot(
                 record_tries(contest(experiment, gate), lock)
     key = snapshot.save(workspace.folder)
     if not planned:
-        run = add_run(db, key, goals, experiment.book.window)
+        run = add_run(db, key, goals, experiment.book.window, errand_key(snapshot))
     else:
         with client.submitting(workspace.folder, db) as submission:
             if (run_before := run_under_way(db, key, goals)) and run_before.window.fresh >= fresh:
@@ -67,7 +68,7 @@ def submit_snapshot(
                 for queued in jobs_of(workspace, run):
                     update_job(db, queued.id, priority=max(priority, queued.priority))
             else:
-                run = add_run(db, key, goals, experiment.book.window)
+                run = add_run(db, key, goals, experiment.book.window, errand_key(snapshot))
                 ids: dict[PlannedJob, int] = {}
                 for job in planned:
                     ids[job] = submission.add(_new_job(job, run, [ids[parent] for parent in job.after], priority))

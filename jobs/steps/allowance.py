@@ -2,12 +2,19 @@
 
 from sqlite_utils import Database
 
+from gatelab.jobs.plan.snapshot import Snapshot
+from gatelab.store.content import digest
 from gatelab.store.db.connection import transaction
 from gatelab.store.db.jobs import add_spending
 from gatelab.store.db.runs import Run, spending
 from gatelab.store.errors import WorkError
 
 _NOTHING = 1e-12
+
+
+def errand_key(snapshot: Snapshot) -> str:
+    """Name what was asked, and nothing of the lab, since raising `max_cost` must not start the count again."""
+    return digest(snapshot.errand.model_dump_json(exclude_defaults=True)) if snapshot.errand else ""
 
 
 class RunAllowance:

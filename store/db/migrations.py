@@ -35,3 +35,8 @@ def m002_spending(db: Database) -> None:
     for column in ("spent", "reserved", "seconds"):
         db.execute(f"alter table jobs add column {column} real not null default 0")
     db.execute("update jobs set seconds = coalesce(finished - started, 0)")
+
+
+@migrations()
+def m003_errands(db: Database) -> None:
+    db.execute("alter table runs add column errand text not null default ''")

@@ -40,10 +40,11 @@ def _select(db: Database, where: str, *values: object) -> list[Run]:
     return [_run(row) for row in db.query(f"select * from runs where {where}", values)]
 
 
-def add_run(db: Database, snapshot: str, goals: list[str], window: Window) -> Run:
+def add_run(db: Database, snapshot: str, goals: list[str], window: Window, errand: str = "") -> Run:
+    """All errands have the same goals, so `errand` tells one from another."""
     added = db.execute(
-        "insert into runs (snapshot, goals, at, since, fresh) values (?, ?, ?, ?, ?)",
-        [snapshot, json.dumps(goals), time.time(), window.since, window.fresh],
+        "insert into runs (snapshot, goals, at, since, fresh, errand) values (?, ?, ?, ?, ?, ?)",
+        [snapshot, json.dumps(goals), time.time(), window.since, window.fresh, errand],
     )
     return get_run(db, added.lastrowid or 0)
 
@@ -82,12 +83,13 @@ def close_run(db: Database, run: Run) -> None:
 
 
 def spending(db: Database, run: Run) -> tuple[float, float]:
-    """Return what is spent, and what is in flight. A run carries on from unfinished ones with the same goals."""
+    """Return what is spent, and what is in flight. A run carries on from unfinished ones of the same work."""
     spent, in_flight = db.execute(
+        "with same as (select * from runs where (goals, errand) = (select goals, errand from runs where id = :run)) "
         "select total(spent + reserved * (state != 'running')), total(reserved * (state = 'running')) from jobs "
-        "where run in (select id from runs where goals = :goals and id > "
-        "(select coalesce(max(id), 0) from runs where goals = :goals and upto is not null and id < :run))",
-        {"goals": json.dumps(run.goals), "run": run.id},
+        "where run in (select id from same where id > "
+        "(select coalesce(max(id), 0) from same where upto is not null and id < :run))",
+        {"run": run.id},
     ).fetchone()
     return spent, in_flight
 

@@ -67,6 +67,20 @@ def test_max_cost_is_never_passed_and_a_run_resumes_once_it_is_raised(lab, endpo
     assert (lab.card()["cost"]["money"], len(endpoint.requests)) == (pytest.approx(8), 40)
 
 
+def test_what_a_paused_errand_spent_counts_against_it_and_no_other(lab, endpoint):
+    priced = "price = { input = 1000, output = 10000 }\nmax_tokens = 10\nconcurrency = 1"  # 0.2 an answer
+    probes(lab, 20, endpoint.model("a", priced))
+    lab.edit("[data.rows]", "max_cost = 1\n[data.rows]")
+    assert "Paused" in lab("try", "a", "--suite", "s", status=4).err
+    paid = len(endpoint.requests)
+    lab("ask", "a", "Hello")
+    assert "Paused" in lab("try", "a", "--suite", "s", status=4).err
+    assert len(endpoint.requests) == paid + 1
+    lab.edit("max_cost = 1", "max_cost = 1.2")
+    lab("try", "a", "--suite", "s", status=4)
+    assert len(endpoint.requests) == paid + 2
+
+
 def test_max_cost_refuses_a_paid_endpoint_without_a_price(lab, endpoint):
     probes(lab, 1, endpoint.model(extra='key_command = "echo k"'), gate(["hosted"], ["s.match >= 100%"]))
     lab.edit("[data.rows]", "max_cost = 3\n[data.rows]")
