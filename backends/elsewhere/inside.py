@@ -13,7 +13,9 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from contextlib import suppress
 from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ from typing import Any
 from gatelab.store.errors import LabError
 
 _LEAST_PYTHON = (3, 11)
+# Built for the machine and for each other. The index's own may not know its GPU.
+_NEVER_REPLACED = ("torch", "torchvision", "torchaudio", "triton")
 
 
 def _report(scratch: Path, name: str, value: object) -> None:
@@ -28,13 +32,22 @@ def _report(scratch: Path, name: str, value: object) -> None:
     (scratch / "unfinished").replace(scratch / name)
 
 
+def _pins() -> list[str]:
+    pins = []
+    for name in _NEVER_REPLACED:
+        with suppress(PackageNotFoundError):
+            pins.append(f"{name}=={version(name)}")
+    return pins
+
+
 def _layered_python(layer: Path, requirements: list[str]) -> str:
     if sys.version_info < _LEAST_PYTHON:
         raise LabError(f"{sys.executable} is Python {sys.version.split()[0]}. gatelab's steps need 3.11 or later.")
-    folder, whole = layer / "environment", layer / "whole"
+    folder, whole, pins = layer / "environment", layer / "whole", _pins()
+    built_on = "\n".join([sys.version, *pins])
     with (layer / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not whole.exists() or whole.read_text() != sys.version:
+        if not whole.exists() or whole.read_text() != built_on:
             venv.create(folder, clear=True, symlinks=True, with_pip=not find_spec("pip"))
             below = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
             packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
@@ -44,9 +57,11 @@ def _layered_python(layer: Path, requirements: list[str]) -> str:
         print(f"Making sure of {', '.join(requirements)} in {folder}.", flush=True)
         # pip reports the environment's own packages that a layer shadows, which is the point of one.
         quiet = ["--quiet", "--no-warn-conflicts", "--disable-pip-version-check", "--no-input"]
-        if subprocess.run([python, "-m", "pip", "install", *quiet, *requirements]).returncode:
-            raise LabError(f"pip could not install {', '.join(requirements)}. The log has its reason.")
-        whole.write_text(sys.version)
+        (constraints := layer / "constraints.txt").write_text("\n".join(pins))
+        if subprocess.run([python, "-m", "pip", "install", *quiet, "-c", constraints, *requirements]).returncode:
+            kept = f" It must keep {', '.join(pins)}; if that is why, use another `image` or `python`." if pins else ""
+            raise LabError(f"pip could not install {', '.join(requirements)}. The log has its reason.{kept}")
+        whole.write_text(built_on)
     return python
 
 
