@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from gatelab.store.errors import suggest
 from gatelab.store.lab.fields import Arguments, Count, Names, Positive, Reference, Table
@@ -21,8 +22,10 @@ _OUR_CONTAINER_FLAGS = {
     "--log-driver": "gatelab must be able to read the log",
     "--restart": "gatelab restarts what it serves",
     "--name": "gatelab names its containers",
+    "--creds": "the login would be stored and logged, so give it to the engine's own `login`",
 }
 _OUR_SERVER_FLAGS = ("--host", "--port", "--uds", "--alias", "-a", "--served-model-name", "--api-key", "--api-key-file")
+_KEY_NAME = re.compile(r"(TOKEN|KEY|SECRET|PASSWORD)$")
 _OUR_FIELDS = (
     "model",
     "messages",
@@ -40,9 +43,18 @@ def flag_names(flags: list[str]) -> set[str]:
     return {flag.partition("=")[0].replace("_", "-") for flag in flags if flag.startswith("-")}
 
 
+def _refuse_key(name: str, in_container: bool) -> None:
+    if _KEY_NAME.search(name):
+        passed = f', and pass it on by name alone with container_flags = "--env {name}"' if in_container else ""
+        raise ValueError(f"{name} would be stored and logged. Set it in your shell instead{passed}.")
+
+
 def _container_flags(flags: list[str]) -> list[str]:
     for flag in flag_names(flags) & _OUR_CONTAINER_FLAGS.keys():
         raise ValueError(f"leave out {flag}: {_OUR_CONTAINER_FLAGS[flag]}.")
+    for before, flag in pairwise(["", *flags]):
+        if setting := re.match(r"(?:--env=|-[a-z]*?e=?)(\w+)=", f"-e{flag}" if before in ("--env", "-e") else flag):
+            _refuse_key(setting[1], in_container=True)
     return flags
 
 
@@ -157,14 +169,15 @@ class ServerModel(Quantisable, OverHttp, InContainer):
     def _not_our_flags(cls, flags: list[str]) -> list[str]:
         for flag in flag_names(flags).intersection(_OUR_SERVER_FLAGS):
             raise ValueError(f"leave out {flag}: gatelab sets the address and the name. See `gatelab serve --help`.")
+        for flag in flag_names(flags) & {"--hf-token", "-hft"}:
+            raise ValueError(f"leave out {flag}, which would be stored and logged. Set HF_TOKEN in your shell instead.")
         return flags
 
     @field_validator("env")
     @classmethod
-    def _no_keys(cls, env: dict[str, str]) -> dict[str, str]:
+    def _no_keys(cls, env: dict[str, str], info: ValidationInfo) -> dict[str, str]:
         for name in env:
-            if re.search(r"(TOKEN|KEY|SECRET|PASSWORD)$", name):
-                raise ValueError(f"{name} would be stored and logged. Set it in your shell instead.")
+            _refuse_key(name, in_container=bool(info.data.get("image")))
         return env
 
 

@@ -71,6 +71,7 @@ def test_a_server_that_dies_at_work_fails_the_job_and_loses_no_answer(lab, tiny_
         ('backend = "vllm"\nweights = "TINY"\nquantize = "q4_k_m"', "does not load Q4_K_M"),
         ('backend = "vllm"\nweights = "TINY"\nprogram = "nowhere/vllm"', "neither a program nor a folder"),
         ('backend = "vllm"\nweights = "TINY"\nimage = "x"\ncontainer_flags = "--rm"', "takes its log with it"),
+        ('backend = "vllm"\nweights = "TINY"\nflags = "--hf-token x"', "Set HF_TOKEN in your shell"),
         ('backend = "vllm"\nweights = "TINY"\nflags = "--host 0.0.0.0"', "leave out --host"),
         ('backend = "vllm"\nweights = "TINY"\nimage = "x"\nengine = "docker"', "needs a container engine"),
         ('backend = "llama-server"\nweights = "TINY"\nquantize = "Q4_KM"', "Did you mean"),
@@ -81,6 +82,27 @@ def test_what_cannot_be_served_is_refused_before_any_job(lab, tiny, table, said)
     lab.write("m.gguf", "GGUF")
     probes(lab, 2, "[models.m]\n" + table.replace("TINY", str(tiny)), GATE)
     assert said in lab.refused("run")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f'container_flags = "{flag}HF_TOKEN=hf_secret"' for flag in ("--env ", "--env=", "-e ", "-e", "-e=")),
+        'env = { HF_TOKEN = "hf_secret" }',
+    ],
+)
+def test_a_key_for_a_container_is_refused_with_the_way_to_pass_it(lab, setting):
+    probes(lab, 2, f'[models.m]\nbackend = "vllm"\nweights = "w"\nimage = "x"\n{setting}', GATE)
+    error = lab.refused("run")
+    assert 'container_flags = "--env HF_TOKEN"' in error and "hf_secret" not in error
+
+
+def test_a_key_passed_by_name_reaches_the_container_and_is_stored_nowhere(lab, tiny_gguf, podman, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hf_secret")
+    image = podman.image("counts", 'echo "its length is ${#MY_TOKEN}"; exit 1')
+    in_container(lab, tiny_gguf, [image], 'container_flags = "--env MY_TOKEN --env MODE=a"')
+    assert "its length is 9" in lab("gate", "g", status=4).err
+    assert b"hf_secret" not in lab.stored_bytes()
 
 
 def test_a_container_that_dies_at_once_leaves_its_log_and_a_diagnosis(lab, tiny_gguf, podman):
