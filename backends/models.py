@@ -1,6 +1,7 @@
 """Models as the planner sees them: named by content, and loaded only when a job opens one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -172,10 +173,11 @@ class Server(OnThisMachine):
     def uses_torch(self) -> bool:
         return False
 
-    def open(self, borrowed: "Record | None" = None) -> Backend:
+    def open(self, borrowed: "Record | None" = None, beside: Sequence[int] = ()) -> Backend:
+        """`beside` has the bytes of the other models that are to share its card."""
         from gatelab.backends.servers.backend import ServerBackend
 
-        return ServerBackend(self.name, self.spec, self.prepared, self.runtime, self.setup, borrowed)
+        return ServerBackend(self.name, self.spec, self.prepared, self.runtime, self.setup, borrowed, beside)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gatelab.store.records import Option, Reply
 NO_MATCH = "none_of_these"
 """The option by which a rule's stem says that no operation fits."""
 NAME_ONE = "Answer with the name of one option, and nothing else."
+LOOPBACK = "127.0.0.1"
 SERVED_HEADER = "X-Gatelab-Served"
 PAUSED_HEADER = "X-Gatelab-Paused"
 """On the responses of `gatelab serve`: what is served, and that it will be back."""

@@ -40,19 +40,27 @@ def with_think_marks(content: str) -> str:
     return _OTHER_CLOSING.sub(CLOSES, _OTHER_OPENING.sub(OPENS, content), count=1)
 
 
+def opens_thought(prompt: str) -> bool:
+    return prompt.rstrip().endswith(OPENS)
+
+
 def written_reply(content: str, *, reasoning: str | None = None, cut_off: bool = False) -> Reply:
     """Set reasoning apart from the answer, and give an empty or unfinished answer its cause."""
-    thought, closed, answer = (content := with_think_marks(content)).rpartition(CLOSES)
-    if closed and _fields(content):  # the mark is only quoted
-        thought, answer = "", content
-    if not closed and content.lstrip().startswith(OPENS):
-        thought, answer = content, ""
-    reasoning = reasoning or thought.strip().removeprefix(OPENS).strip() or None
-    answer = answer.strip()
+    # Where the server has set the reasoning apart itself, a mark in the answer is only quoted.
+    thought, answer = (reasoning, content) if reasoning else _thought_and_answer(with_think_marks(content))
+    reasoning, answer = thought or None, answer.strip()
     if cut_off:
         # Some endpoints show none of the reasoning that the tokens went on.
         return Reply(answer, cause=CUT_OFF if answer else SPENT_ON_REASONING, reasoning=reasoning)
     return Reply(answer, cause=None if answer else EMPTY, reasoning=reasoning)
+
+
+def _thought_and_answer(content: str) -> tuple[str, str]:
+    """The first closing mark ends the reasoning, which the prompt may have opened."""
+    thought, closed, answer = content.partition(CLOSES)
+    if _fields(content) or not (closed or content.lstrip().startswith(OPENS)):
+        return "", content
+    return thought.strip().removeprefix(OPENS).strip(), answer
 
 
 def _fields(text: str) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,7 @@ def tokens_used(usage: Mapping[str, Any]) -> tuple[int, int]:
     return tokens_in, max(tokens_out, int(usage.get("total_tokens") or 0) - tokens_in)
 
 
-def read_completion(payload: bytes, frame: Frame) -> Reply | None:
+def read_completion(payload: bytes, frame: Frame, with_marks: Callable[[Frame, str], str]) -> Reply | None:
     """Return the reply in a response, or None if it is not a chat completion."""
     names = frame.names
     try:
@@ -51,7 +51,8 @@ def read_completion(payload: bytes, frame: Frame) -> Reply | None:
             content = "".join(part.get("text", "") for part in content)
         reasoning = message.get("reasoning") or message.get("reasoning_content")
         finish = choice.get("finish_reason")
-        reply = written_reply(_text(content), reasoning=reasoning and _text(reasoning), cut_off=finish == "length")
+        content = _text(content) if reasoning else with_marks(frame, _text(content))
+        reply = written_reply(content, reasoning=reasoning and _text(reasoning), cut_off=finish == "length")
         if finish in ("abort", "error"):
             return None
         if finish == "content_filter":

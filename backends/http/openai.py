@@ -46,6 +46,10 @@ class OpenAIBackend(Backend):
     def body(self, request: Request) -> dict[str, Any]:
         return request_body(request)
 
+    def with_marks(self, frame: Frame, content: str) -> str:
+        """Put back a mark of reasoning that the server is known to leave out."""
+        return content
+
     def bench_fields(self) -> dict[str, Any]:
         """Hosted APIs refuse those that force a length or switch a cache off."""
         return {}
@@ -109,7 +113,7 @@ class OpenAIBackend(Backend):
         body = self.body(request)
         async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
             payload, seconds = await accepted[0].read(), time.perf_counter() - accepted[1]
-            if not (reply := read_completion(payload, request.frame)):
+            if not (reply := read_completion(payload, request.frame, self.with_marks)):
                 said = self.connection.key.hidden_in(" ".join(payload[:2000].decode(errors="replace").split()), "")
                 raise Unanswered("the response is not a chat completion", f"HTTP 200: {said[:300]}")
             if reply.tokens_in:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.protocol import Request
-from gatelab.backends.replies import OPENS, ControlTokens, with_think_marks, written_reply
+from gatelab.backends.replies import OPENS, ControlTokens, opens_thought, with_think_marks, written_reply
 from gatelab.store.records import Reply
 
 _TAIL = 64
@@ -37,7 +37,7 @@ class Prompter:
 
     def reply(self, rendered: str, written: str, cut_off: bool) -> Reply:
         """Read a generation that still has its control tokens, since some of them mark its reasoning."""
-        marked = with_think_marks(OPENS + written if rendered.rstrip().endswith(OPENS) else written)
+        marked = with_think_marks(OPENS + written if opens_thought(rendered) else written)
         return written_reply(self._controls.stripped(marked), cut_off=cut_off)
 
     def tokenize(self, rendered: list[str]) -> list[list[int]]:

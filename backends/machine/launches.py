@@ -19,7 +19,7 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from gatelab.backends.machine import processes
-from gatelab.backends.machine.cards import own_card
+from gatelab.backends.machine.cards import Card, own_card
 from gatelab.backends.machine.engines import Engine, image_digest
 from gatelab.backends.machine.memory import wait_until_released
 from gatelab.store.errors import WorkError
@@ -49,6 +49,8 @@ class Offer(BaseModel):
     constrains: bool
     context: int | None
     slots: int
+    opens_thought: bool = False
+    """Whether its replies start with reasoning that nothing marks."""
 
 
 class Record(BaseModel):
@@ -56,6 +58,8 @@ class Record(BaseModel):
     log: Path
     offset: int
     """Where its lines begin in the log."""
+    card: Card | None = None
+    """Whoever ends it may have been given another."""
     command: list[str] = []
     engine: Engine | None = None
     image: str | None = None
@@ -113,7 +117,7 @@ class Record(BaseModel):
         if self.engine and (container := self._container()):
             self._save_evidence(self.engine, container, stopped)
             self.engine.run("rm", "--volumes", container["Id"])
-        wait_until_released(own_card(), pids)
+        wait_until_released(self.card or own_card(), pids)
         self.path.unlink(missing_ok=True)
         self.lock.unlink(missing_ok=True)
 
@@ -145,7 +149,9 @@ class Launch:
     def __init__(self) -> None:
         log = current_log()
         log.touch()
-        self.record = Record(name=f"gatelab-{secrets.token_hex(6)}", log=log, offset=log.stat().st_size)
+        self.record = Record(
+            name=f"gatelab-{secrets.token_hex(6)}", log=log, offset=log.stat().st_size, card=own_card()
+        )
         self._lock = try_lock(self.record.lock)
         self._process: subprocess.Popen[bytes] | None = None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from gatelab.backends.machine.cards import CPU, Card
+from gatelab.backends.machine.cards import CPU, Card, gpus
 
 GB = 1 << 30
 # NVML has no memory figures for these, or wrong ones. The value is NVIDIA's stated bandwidth in GB/s.
@@ -37,6 +37,7 @@ def holders(card: Card) -> dict[int, int]:
     import pynvml
 
     if card.id != CPU:
+        gpus()  # starts NVML, which nothing else may have done if the card is from a record
         with suppress(pynvml.NVMLError):
             running = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByUUID(card.id))
             return {process.pid: process.usedGpuMemory or 0 for process in running}

@@ -4,16 +4,17 @@ import json
 import os
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from gatelab.backends.machine.cards import CPU, Card
 from gatelab.backends.machine.facts import Facts, context_for
 from gatelab.backends.machine.memory import memory_of
 from gatelab.backends.machine.weights import ADAPTER_CONFIG, read_settings
+from gatelab.backends.protocol import Request
 from gatelab.store.lab.models import ServerModel, flag_names
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -23,7 +24,11 @@ _BEYOND_PLAIN_LORA = (
 )
 # Gemma 4 marks its reasoning with control tokens, which vLLM drops unless it has a parser for them.
 _REASONING_PARSERS = {"gemma4": "gemma4", "gemma4_text": "gemma4"}
-Get = Callable[[str], dict[str, Any]]
+
+
+class Get(Protocol):
+    def __call__(self, path: str, body: object = None) -> dict[str, Any]:
+        """Return the server's JSON, or nothing if it refuses. A body makes it a POST."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Load:
     card: Card
     alias: str
     """Unlike any other, so that a stranger on the port is never taken for it."""
+    beside: Sequence[int] = ()
+    """The bytes of the other models that are to share the card."""
 
     @property
     def context(self) -> int:
@@ -74,6 +81,10 @@ class Dialect(ABC):
     def describe(self, load: Load, get: Get) -> tuple[str, int | None, int]:
         """Return the version, the context and the slots that it really has."""
 
+    @abstractmethod
+    def prompt_for(self, chat: dict[str, Any], get: Get) -> str:
+        """Return a request's messages as its chat template spells them."""
+
     def local_env(self, load: Load, program: str) -> dict[str, str]:
         return {}
 
@@ -105,7 +116,7 @@ class Vllm(Dialect):
         return names + load.unless_given(
             ("--max-model-len", load.context),
             ("--generation-config", "vllm"),  # or each checkpoint would bring its own sampling
-            ("--gpu-memory-utilization", _memory_share(load.card)),
+            ("--gpu-memory-utilization", _memory_share(load)),
             ("--max-lora-rank", load.adapter and _rank_cap(load.adapter)),
             ("--reasoning-parser", _REASONING_PARSERS.get(load.facts.architecture)),
         )
@@ -115,6 +126,10 @@ class Vllm(Dialect):
         env = {"PATH": f"{Path(program).parent}:{os.environ.get('PATH', os.defpath)}"}
         by_index = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(load.card.index)}
         return env if load.card.index is None else env | by_index
+
+    def prompt_for(self, chat: dict[str, Any], get: Get) -> str:
+        tokens = get("tokenize", chat).get("tokens", [])
+        return str(get("detokenize", {"model": chat["model"], "tokens": tokens}).get("prompt", ""))
 
     def container_flags(self) -> list[str]:
         return ["--shm-size=8g"]
@@ -130,12 +145,20 @@ class Vllm(Dialect):
         return get("version").get("version", ""), next(filter(None, lengths), None), load.spec.concurrency or self.slots
 
 
-def _memory_share(card: Card) -> float | None:
+def template_switches(spec: ServerModel, request: Request) -> dict[str, Any]:
+    given = spec.extra_body.get("chat_template_kwargs")
+    return {**(given if isinstance(given, dict) else {}), **request.template_switches(spec.thinking)}
+
+
+def _memory_share(load: Load) -> float | None:
     """Left to itself vLLM takes it all, which on unified memory starves the system."""
-    if card.id == CPU:
+    if load.card.id == CPU:
         return None
-    total, free, unified = memory_of(card)
-    return round(max(min(0.6 if unified else 0.9, free / total - 0.03), 0.05), 2)
+    total, free, unified = memory_of(load.card)
+    sizes = [size / total for size in (load.facts.disk_bytes, *load.beside)]
+    # Each model gets room for its weights, and an equal part of the rest for its cache.
+    share = sizes[0] + ((0.6 if unified else 0.9) - sum(sizes)) / len(sizes)
+    return round(max(min(share, free / total - 0.03), 0.05), 2)
 
 
 def applies_adapter(settings: dict[str, Any]) -> bool:
@@ -174,6 +197,9 @@ class LlamaServer(Dialect):
 
     def uncached(self) -> dict[str, Any]:
         return {"cache_prompt": False}
+
+    def prompt_for(self, chat: dict[str, Any], get: Get) -> str:
+        return str(get("apply-template", chat).get("prompt", ""))
 
     def describe(self, load: Load, get: Get) -> tuple[str, int | None, int]:
         facts = get("props")

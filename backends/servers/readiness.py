@@ -6,10 +6,13 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 from gatelab.backends.machine.launches import Launch
-from gatelab.backends.servers.dialects import DIALECTS, Load
+from gatelab.backends.protocol import Frame, Request
+from gatelab.backends.replies import OPENS, opens_thought
+from gatelab.backends.servers.dialects import DIALECTS, Load, template_switches
 from gatelab.store.errors import WorkError
 
 _POLL = 0.1
+_PARTS = ("reasoning", "reasoning_content", "content")
 _PATIENCE = 5.0
 # No model says these unless it is held to them.
 _UNLIKELY = ("zq7 left", "zq7 right")
@@ -19,6 +22,7 @@ class _Probe:
     def __init__(self, launch: Launch, load: Load, root: str) -> None:
         self._launch, self._load, self._address = launch, load, root.removeprefix("http://")
         self._deadline = time.monotonic() + load.spec.start_timeout
+        self.greeting: dict[str, Any] = {"model": load.alias, "messages": [{"role": "user", "content": "Say hello."}]}
 
     def _request(self, path: str, body: object, timeout: float) -> tuple[int, bytes]:
         connection = HTTPConnection(self._address, timeout=timeout)
@@ -32,8 +36,8 @@ class _Probe:
         finally:
             connection.close()
 
-    def get(self, path: str) -> dict[str, Any]:
-        status, payload = self._request(path, None, _PATIENCE)
+    def get(self, path: str, body: object = None) -> dict[str, Any]:
+        status, payload = self._request(path, body, _PATIENCE)
         try:
             return dict(json.loads(payload)) if status == 200 else {}
         except (ValueError, TypeError):
@@ -48,10 +52,9 @@ class _Probe:
     def is_up(self) -> bool:
         return self._request("health", None, _PATIENCE)[0] == 200 and self._load.alias in str(self.get("v1/models"))
 
-    def generate(self, **fields: object) -> tuple[str, str]:
-        """Return all that it wrote, or else its complaint."""
-        messages = [{"role": "user", "content": "Say hello."}]
-        body = {"model": self._load.alias, "messages": messages, "max_tokens": 16, "temperature": 0, **fields}
+    def generate(self, parts: tuple[str, ...] = _PARTS, **fields: Any) -> tuple[str, str]:
+        """Return what it wrote in these parts of its message, or else its complaint."""
+        body = {**self.greeting, "max_tokens": 16, "temperature": 0, **fields}
         while True:
             # The first request may compile kernels, which is part of starting.
             status, payload = self._request(
@@ -62,13 +65,13 @@ class _Probe:
             self.wait()
         try:
             message = json.loads(payload)["choices"][0]["message"]
-            return "".join(message.get(key) or "" for key in ("reasoning", "reasoning_content", "content")), ""
+            return "".join(message.get(key) or "" for key in parts), ""
         except (ValueError, LookupError, TypeError, AttributeError):
             return "", f"HTTP {status}: {' '.join(payload.decode(errors='replace').split())[:500]}"
 
 
-def await_readiness(launch: Launch, load: Load, root: str) -> tuple[str, int | None, int, bool]:
-    """Return its version, context and slots, and whether it obeys its own kind of constraint."""
+def await_readiness(launch: Launch, load: Load, root: str) -> tuple[str, int | None, int, bool, bool]:
+    """Return its version, context and slots, whether it obeys its constraint, and whether it starts in thought."""
     probe, dialect = _Probe(launch, load, root), DIALECTS[load.spec.backend]
     while not probe.is_up():
         probe.wait()
@@ -82,4 +85,14 @@ def await_readiness(launch: Launch, load: Load, root: str) -> tuple[str, int | N
             f"It loaded, but its first generation was {f'nonsense: {text!r}' if text.strip() else 'empty.'}"
         )
     held, _ = probe.generate(**dialect.constraint(_UNLIKELY), chat_template_kwargs={"enable_thinking": False})
-    return *dialect.describe(load, probe.get), held.strip() in _UNLIKELY
+    return *dialect.describe(load, probe.get), held.strip() in _UNLIKELY, _leaves_thought_unmarked(probe, load)
+
+
+def _leaves_thought_unmarked(probe: _Probe, load: Load) -> bool:
+    """A server with no reasoning parser returns what the model wrote, without the mark that the template opened."""
+    switches = {"chat_template_kwargs": template_switches(load.spec, Request(Frame(), ""))}
+    if not opens_thought(DIALECTS[load.spec.backend].prompt_for(probe.greeting | switches, probe.get)):
+        return False
+    # Too few tokens to reach the answer.
+    content = probe.generate(("content",), max_tokens=2, **switches)[0].strip()
+    return bool(content) and not content.startswith(OPENS)

@@ -12,6 +12,7 @@ from gatelab.backends.machine.engines import find_engine
 from gatelab.backends.machine.facts import Facts
 from gatelab.backends.machine.launches import Launch, Offer
 from gatelab.backends.machine.weights import files_of
+from gatelab.backends.protocol import LOOPBACK
 from gatelab.backends.servers.diagnosis import Diagnosed, failure
 from gatelab.backends.servers.dialects import DIALECTS, Load
 from gatelab.backends.servers.history import Start, remember_start, starts
@@ -20,13 +21,13 @@ from gatelab.backends.servers.runtimes import Runtime
 from gatelab.store.errors import WorkError
 from gatelab.store.lab.models import ServerModel, flag_names
 
-LOOPBACK = "127.0.0.1"
 
-
-def start_server(name: str, spec: ServerModel, prepared: Prepared, facts: Facts, runtime: Runtime, key: str) -> Launch:
+def start_server(
+    name: str, spec: ServerModel, prepared: Prepared, facts: Facts, runtime: Runtime, key: str, beside: Sequence[int]
+) -> Launch:
     """Return a launch whose record holds its offer. Images are tried in turn, those that have worked here first."""
     adapter = prepared.adapter.fetch() if prepared.adapter else None
-    load = Load(spec, prepared.weights.fetch(), adapter, facts, own_card(), f"{name}-{secrets.token_hex(4)}")
+    load = Load(spec, prepared.weights.fetch(), adapter, facts, own_card(), f"{name}-{secrets.token_hex(4)}", beside)
     case = {"card": load.card.name, "architecture": facts.architecture, "quantisation": facts.quantisation}
     tries = [Start(**case, backend=spec.backend, runtime=each) for each in spec.image or [runtime.program or ""]]
     worked = {start.case for start in starts() if not start.cause}
@@ -63,7 +64,7 @@ def _start(launch: Launch, load: Load, runtime: Runtime, image: str | None, key:
         command = [runtime.program, *dialect.lead(load, [spec.backend]), *flags, "--host", LOOPBACK]
         launch.start_process(command, env, inherited)
     root = f"http://{LOOPBACK}:{port}"
-    version, context, slots, constrains = await_readiness(launch, load, root)
+    version, context, slots, constrains, opens_thought = await_readiness(launch, load, root)
     described = " ".join(filter(None, [spec.backend, version, image and f"in {image} ({launch.record.digest})"]))
     launch.record.offer = Offer(
         key=key,
@@ -71,6 +72,7 @@ def _start(launch: Launch, load: Load, runtime: Runtime, image: str | None, key:
         alias=load.alias,
         runtime=described,
         constrains=constrains,
+        opens_thought=opens_thought,
         context=context,
         slots=slots,
     )

@@ -7,12 +7,12 @@ from statistics import median
 
 from pydantic import TypeAdapter
 
+from gatelab.backends.machine.memory import GB
 from gatelab.backends.measurement import Measurement
 from gatelab.backends.models import Model
 from gatelab.jobs.plan.book import Book
 from gatelab.store.lab.schema import Bench
 
-_GB = 1 << 30
 # Further off, something stands between the server and the clock.
 _CLOCKS_AGREE = 0.05
 
@@ -81,8 +81,8 @@ class Timed:
             "ttft_s": found.ttft_s,
             "prefill_tok_s": found.prefill_tok_s,
             "throughput_tok_s": max(found.throughput_tok_s.values(), key=median, default=[]),
-            "memory_gb": [found.memory_bytes / _GB] if found.memory_bytes else [],
-            "disk_gb": [found.disk_bytes / _GB] if found.disk_bytes else [],
+            "memory_gb": [found.memory_bytes / GB] if found.memory_bytes else [],
+            "disk_gb": [found.disk_bytes / GB] if found.disk_bytes else [],
         }
 
     def report(self) -> ModelReport | None:

@@ -15,7 +15,7 @@ import transformers
 from gatelab.backends.conversion.making import make
 from gatelab.backends.machine.cards import gpus
 from gatelab.backends.protocol import Decoding, Frame, Request
-from gatelab.backends.replies import CUT_OFF, TOO_LONG
+from gatelab.backends.replies import CUT_OFF, EMPTY, SPENT_ON_REASONING, TOO_LONG
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.candidates.kinds import build_model
 from gatelab.store.records import Option
@@ -120,6 +120,18 @@ def keeps_the_contract(lab, table, own=True, is_server=False):
         assert [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"] == []
 
 
+def knows_what_the_template_opened(lab, table, thinks=True):
+    template = transformers.AutoTokenizer.from_pretrained(SMOLLM).chat_template
+    opening = "{% if add_generation_prompt and enable_thinking is not false %}<think>\n{% endif %}"
+    lab.write("thinks.jinja", template + opening)
+    with opened(lab, table) as backend:
+        story = Request(Frame(decoding=Decoding(max_tokens=3)), "Write a long story about a fox.")
+        cut, chosen = ask(backend, story, Request(choice("a", "b"), "Say a."))
+    # SmolLM2 never closes the mark, so its second try is all reasoning too.
+    assert (cut.text == "", bool(cut.reasoning), cut.tokens_out > 3, chosen.cause) == (thinks, thinks, thinks, None)
+    assert cut.cause in ((SPENT_ON_REASONING, EMPTY) if thinks else (CUT_OFF,))
+
+
 def test_transformers(lab):
     keeps_the_contract(lab, f'backend = "transformers"\nweights = "{SMOLLM}"')
 
@@ -134,6 +146,14 @@ def test_llama_server(lab, smollm_gguf):
     program("llama-server")
     table = f'backend = "llama-server"\nweights = "{smollm_gguf}"\ncontext = 512\n{ONE_THREAD}'
     keeps_the_contract(lab, table, is_server=True)
+
+
+@pytest.mark.parametrize("thinks", [True, False])
+def test_llama_server_reads_a_reply_as_reasoning_where_the_template_opened_that(lab, smollm_gguf, thinks):
+    program("llama-server")
+    flags = 'flags = "--threads 1 --chat-template-file thinks.jinja"\nthinking = ' + str(thinks).lower()
+    table = f'backend = "llama-server"\nweights = "{smollm_gguf}"\ncontext = 128\nconcurrency = 1\n{flags}'
+    knows_what_the_template_opened(lab, table, thinks)
 
 
 @pytest.mark.long
@@ -168,6 +188,13 @@ def vllm():
 @pytest.mark.timeout(1200)
 def test_vllm(lab, vllm):
     keeps_the_contract(lab, f'{vllm}weights = "{SMOLLM}"', is_server=True)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_vllm_reads_a_reply_as_reasoning_where_the_template_opened_that(lab, vllm):
+    table = vllm.replace("--enforce-eager", "--enforce-eager --chat-template thinks.jinja").replace("= 512", "= 128")
+    knows_what_the_template_opened(lab, f'{table}weights = "{SMOLLM}"')
 
 
 @pytest.mark.long

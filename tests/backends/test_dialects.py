@@ -1,13 +1,15 @@
 """What only a GPU, or an image that cannot run here, would exercise."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pynvml
 import pytest
 
-from gatelab.backends.machine import cards, memory
+from gatelab.backends.machine import cards, launches, memory
 from gatelab.backends.machine.engines import Engine
 from gatelab.backends.machine.facts import Facts
+from gatelab.backends.servers import dialects
 from gatelab.backends.servers.dialects import DIALECTS, Load, applies_adapter
 from gatelab.store.lab.models import ServerModel
 
@@ -68,3 +70,25 @@ def test_a_card_for_which_nvml_has_no_memory_is_taken_to_share_the_systems(monke
 def test_a_container_gets_only_its_own_card():
     assert Engine("docker", podman=False).card_flags(SPARK) == ["--gpus", "device=GPU-1"]
     assert Engine("podman", podman=True).card_flags(SPARK) == ["--device", "nvidia.com/gpu=0"]
+
+
+def test_two_models_on_one_card_each_get_room_for_their_weights_and_a_cache(monkeypatch):
+    free, shares = 80 * memory.GB, []
+    for own, other in ((50, 2), (2, 50)):
+        monkeypatch.setattr(dialects, "memory_of", lambda _, free=free: memory.Memory(80 * memory.GB, free, False))
+        shared = replace(load(card=SPARK), facts=Facts(disk_bytes=own * memory.GB), beside=[other * memory.GB])
+        flags = DIALECTS["vllm"].flags(shared)
+        shares.append(float(flags[flags.index("--gpu-memory-utilization") + 1]))
+        free -= shares[-1] * 80 * memory.GB
+    assert shares == [0.75, 0.15]
+
+
+def test_an_orphans_memory_is_awaited_on_its_own_card(monkeypatch):
+    with monkeypatch.context() as owner:
+        owner.setattr(launches, "own_card", lambda: SPARK)
+        record = launches.Launch().record
+    record.save()
+    record.lock.unlink()
+    asked = []
+    monkeypatch.setattr(memory, "holders", lambda card: asked.append(card) or {})
+    assert (launches.end_orphans(), asked) == ([], [SPARK])

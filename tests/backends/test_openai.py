@@ -174,6 +174,24 @@ def test_reasoning_that_never_ends_is_unscored_and_never_read_as_the_answer(endp
     assert (reply.text, reply.cause, len(endpoint.requests)) == ("", "reasoning used all of max_tokens", 2)
 
 
+QUOTING = "End it with </think>, as usual."
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": f"<think>Hm.</think>{QUOTING}"},
+        {"content": f"Hm.</think>{QUOTING}"},
+        {"content": QUOTING, "reasoning": "Hm."},
+        {"content": QUOTING, "reasoning_content": "Hm."},
+    ],
+)
+def test_an_answer_that_quotes_the_closing_mark_is_kept_whole(endpoint, message):
+    endpoint.script = lambda body: {"choices": [{"message": message, "finish_reason": "stop"}]}
+    reply = ask(endpoint.url, Frame())
+    assert (reply.text, reply.reasoning) == (QUOTING, "Hm.")
+
+
 def test_an_expired_token_is_renewed_once_for_all_requests(endpoint, tmp_path):
     issued = tmp_path / "issued"
     endpoint.script = lambda body: refusal("expired", 401) if endpoint.keys[-1] == "Bearer token1" else "open"
