@@ -1,4 +1,4 @@
-"""Clears other workloads off the machine for its GPU jobs, and brings them back.
+"""Clears other workloads off the machine for its GPU jobs.
 
 What it takes to restore is on disk before anything is evicted, so any later command can finish the job.
 """
@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -26,6 +27,8 @@ class Eviction(BaseModel):
     labs: list[Path] = []
     """Those whose jobs need it gone."""
     done: bool = False
+    problem: str | None = None
+    """Why the last try to restore it failed."""
     cluster: Cluster | None = None
     spec: Spec = {}
     restore_command: str | None = None
@@ -37,7 +40,7 @@ class Eviction(BaseModel):
         write_whole(path, self.model_dump_json(indent=2).encode())
 
     def shell(self, command: str) -> None:
-        output = machine_folder("logs") / "evictions.log"
+        output = eviction_log()
         # To a file, since a command that starts a daemon would hold a pipe open for good.
         with output.open("ab") as log:
             start = log.tell()
@@ -65,17 +68,26 @@ class Eviction(BaseModel):
             self.shell(self.restore_command or "")
 
 
-def _turn() -> Path:
+def eviction_log() -> Path:
+    return machine_folder("logs") / "evictions.log"
+
+
+def eviction_lock() -> Path:
+    """Held while anything is being evicted or restored."""
     return machine_folder() / "evicted.lock"
 
 
 def evictions() -> dict[Path, Eviction]:
-    return {path: Eviction.model_validate_json(path.read_bytes()) for path in machine_folder("evicted").glob("*.json")}
+    found = {}
+    for path in machine_folder("evicted").glob("*.json"):
+        with suppress(FileNotFoundError):  # restored just now
+            found[path] = Eviction.model_validate_json(path.read_bytes())
+    return found
 
 
 def evict(name: str, table: Evict, lab: Path) -> None:
     try:
-        with locked(_turn()):
+        with locked(eviction_lock()):
             if table.stop:
                 _run_stop_command(table, lab)
             else:
@@ -88,7 +100,7 @@ def _recorded(key: object, lab: Path, new: Callable[[], Eviction]) -> tuple[Path
     """An earlier record stands: by now the cluster would show only the evicted state."""
     path = machine_folder("evicted") / f"{digest(key)}.json"
     eviction = Eviction.model_validate_json(path.read_bytes()) if path.exists() else new()
-    eviction.labs = list(dict.fromkeys([*eviction.labs, lab]))
+    eviction.labs, eviction.problem = list(dict.fromkeys([*eviction.labs, lab])), None
     eviction.save(path)
     return path, eviction
 
@@ -132,25 +144,3 @@ def _cluster(table: Evict, lab: Path) -> Cluster:
     context = f"--context={table.context or loose.run('config', 'current-context').strip()}"
     namespace = table.namespace or loose.run(context, "config", "view", "--minify", "--output=jsonpath={..namespace}")
     return Cluster(kubectl=[*kubectl, context, f"--namespace={namespace or 'default'}"], timeout=table.timeout)
-
-
-def restore_unneeded(has_gpu_work: Callable[[Path], bool]) -> list[str]:
-    """Return what could not be restored. It stays on record, and the next command tries again."""
-    if not any(machine_folder("evicted").glob("*.json")):
-        return []
-    problems = []
-    with locked(_turn()):
-        for path, eviction in evictions().items():
-            if any(map(has_gpu_work, eviction.labs)):
-                continue
-            # A job that comes while this is half done must evict again.
-            eviction.model_copy(update={"done": False}).save(path)
-            try:
-                eviction.restore()
-                path.unlink()
-            except WorkError as error:
-                problems.append(
-                    f"Could not restore {eviction.what}: {error}. Every gatelab command tries again, "
-                    f"until that works or you delete {path}."
-                )
-    return problems

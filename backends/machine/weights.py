@@ -44,9 +44,13 @@ class Weights:
     def is_gguf(self) -> bool:
         return self.location.lower().endswith(".gguf")
 
-    def require_unchanged(self, remember: Remember) -> None:
+    def require_unchanged(self, remember: Remember, complaint: str | None = None) -> None:
+        complaint = complaint or (
+            "changed after this job was queued. Run the command again. If it is what a gate has in service, "
+            "put the earlier files back, or run `gatelab promote GATE --rollback`."
+        )
         if not self.on_hub and not self.recipe and local_weights(Path(self.location), remember) != self:
-            raise WorkError(f"{self.location} changed after this job was queued. Run the command again.")
+            raise WorkError(f"{self.location} {complaint}")
 
     def has(self, file: str) -> bool:
         if not self.on_hub:

@@ -14,6 +14,7 @@ from gatelab.jobs.scoring.card import Figure
 from gatelab.jobs.scoring.contest import rows_digest
 from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.scorecard import plain_card
+from gatelab.jobs.serving.kept import require_as_promoted
 from gatelab.jobs.steps.export import Exporter
 from gatelab.store.content import bare_words, fold
 from gatelab.store.data.rows import Row
@@ -136,13 +137,12 @@ class InUse(NamedTuple):
     lab: Lab
     candidate: str
     kept: Snapshot | None
-    content: str
-    """Both are those of a promoted candidate."""
+    """The copy of a promoted candidate."""
 
 
 def in_use(workspace: Workspace, name: str) -> InUse:
     """Find a candidate, or by a gate's name whatever is in service there."""
-    lab, kept, promoted = workspace.lab, None, None
+    lab, kept = workspace.lab, None
     if name in lab.gates:
         gate_lock = read_lock(workspace.folder).gates.get(name)
         promoted = gate_lock.in_service() if gate_lock else None
@@ -150,14 +150,16 @@ def in_use(workspace: Workspace, name: str) -> InUse:
             raise LabError(f"The copy of {promoted.candidate!r} that was promoted is gone. Ask a candidate by name.")
         if not (in_service := promoted.candidate if promoted else lab.gates[name].control):
             raise LabError(f"Nothing is in service at the gate {name!r}. Ask a candidate by name.")
+        if kept:
+            require_as_promoted(workspace.draft(kept).candidate(in_service).models(), workspace.db, name)
         name, lab = in_service, kept.lab if kept else lab
-    return InUse(lab, _require_candidate(lab, name), kept, promoted.content if promoted else "")
+    return InUse(lab, _require_candidate(lab, name), kept)
 
 
 def ask(
     workspace: Workspace, name: str, rows: list[Row], choice: str | None, write: bool, watch: Watcher
 ) -> list[Said]:
-    lab, name, kept, _ = in_use(workspace, name)
+    lab, name, kept = in_use(workspace, name)
     choice = None if write else choice_for(lab, name, choice)
     errand = Errand(candidate=name, choice=choice, rows=rows)
     snapshot = kept or workspace.freeze([name, *filter(None, [choice])])

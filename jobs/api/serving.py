@@ -10,15 +10,16 @@ from urllib.parse import urlsplit
 
 from gatelab.backends.machine.cards import usable_cards
 from gatelab.backends.models import Endpoint, Model
+from gatelab.backends.protocol import LOOPBACK
 from gatelab.jobs.api.errands import choice_for, in_use, made_whole
 from gatelab.jobs.api.running import Watcher, require_key
-from gatelab.jobs.api.workspace import Workspace, service_key
+from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue.environments import safe_settings
 from gatelab.jobs.serving.door import Door
 from gatelab.jobs.serving.reconcile import reconcile as reconcile
 from gatelab.jobs.serving.reconcile import revive, start_keeper
 from gatelab.jobs.serving.sharing import loan_lock
-from gatelab.jobs.serving.wishes import LOOPBACK, State, Wish, Wishes, editing_wishes, read_wishes, turn_lock
+from gatelab.jobs.serving.wishes import State, Wish, Wishes, editing_wishes, read_wishes, turn_lock
 from gatelab.store.content import digest
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.files import is_held
@@ -58,14 +59,15 @@ def wish_for(
     workspace: Workspace, name: str, choice: str | None, write: bool, host: str | None, port: int | None, watch: Watcher
 ) -> Wish:
     """Train and convert what it needs, and freeze it. What is served meanwhile stays."""
-    lab, candidate, kept, content = in_use(workspace, name)
+    lab, candidate, kept = in_use(workspace, name)
     # A bare model is served to write, whatever its gates ask of it.
     choice = None if write or (name in lab.models and not choice) else choice_for(lab, candidate, choice)
     wishes = read_wishes()
-    host, port = host or (wishes.current.host if wishes.current else LOOPBACK), port or wishes.port
+    host, port = host or (wishes.current.host if wishes.current else LOOPBACK), port or (wishes.current or wishes).port
     _require_free(wishes, host, port)
-    key = service_key(content)
-    if not kept:
+    if kept:
+        key = kept.save(workspace.folder)  # another once its program is upgraded, so that it is started again
+    else:
         experiment = made_whole(workspace, candidate, choice, watch)
         setups = [model.setup for model in experiment.candidate(candidate).models()]
         key = f"served-{digest(experiment.snapshot.model_dump_json(exclude_defaults=True), setups)}"
@@ -94,7 +96,8 @@ def wish_for(
 
 def _require_free(wishes: Wishes, host: str, port: int) -> None:
     """Before anything is stopped."""
-    if is_held(turn_lock()) and port in [wishes.port, *(w.port for w in (wishes.current, wishes.fallback) if w)]:
+    holders = [w.keeper_lock for w in (wishes.current, wishes.fallback, wishes.failed) if w and w.port == port]
+    if any(map(is_held, holders)) or (port == wishes.port and is_held(turn_lock())):
         return
     try:
         Door(host, port).server_close()
@@ -125,7 +128,7 @@ def make_wish(wish: Wish) -> Wish:
             return before
         if before and before.proven and before.state != "failed":
             wishes.fallback = before
-        wishes.current, wishes.failed, wishes.port, wishes.last_log = wish, None, wish.port, wish.log
+        wishes.current, wishes.failed, wishes.last_log = wish, None, wish.log
         start_keeper(wish, os.environ)
     return wish
 

@@ -36,11 +36,12 @@ class Exported:
         names = [name for name in (*lab.candidates, *lab.models) if name not in used]
         if len(names) != 1 or lab.train or lab.labels or len(lab.choices) > 1:
             raise LabError(f"{folder} is a whole lab. Make a folder for one candidate with `gatelab export NAME DIR`.")
-        snapshot = freeze(root, lab, Datasets(root, lab, LockFile()), in_memory(), lab.tables())
+        db = in_memory()
+        snapshot = freeze(root, lab, Datasets(root, lab, LockFile()), db, lab.tables())
         if stale := next((name for name, corpus in snapshot.corpora.items() if corpus.stale), None):
             raise LabError(f"The corpus {stale} is not up to date. Run `gatelab run` in {folder}.")
         errand = Errand(candidate=names[0], choice=next(iter(lab.choices), None))
-        self._standalone = Standalone(snapshot, LabFolder(root), errand)
+        self._standalone = Standalone(snapshot, LabFolder(root), errand, db)
         finalize(self, _close, self._standalone.backends)
 
     def ask(self, texts: Sequence[str]) -> list[Result]:

@@ -12,6 +12,7 @@ from gatelab.jobs.queue.client import resume
 from gatelab.jobs.scoring.contest import contest
 from gatelab.jobs.scoring.locks import changes
 from gatelab.jobs.scoring.scorecard import record_results, scorecard
+from gatelab.jobs.serving.kept import load_kept
 from gatelab.jobs.serving.reconcile import reconcile
 from gatelab.jobs.steps.export import Exporter
 from gatelab.store.data.datasets import Datasets
@@ -64,7 +65,7 @@ class Workspace:
 
     def kept_in_service(self, content: str) -> Snapshot | None:
         key = service_key(content)
-        return Snapshot.load(self.folder, key) if self.folder.snapshot(key).exists() else None
+        return load_kept(self.folder, self.db, key) if self.folder.snapshot(key).exists() else None
 
     def export_within(self, experiment: Experiment, name: str, choice: str | None, key: str) -> Snapshot:
         """Freeze a candidate so that it needs no data and no training, whatever becomes of its table."""

@@ -17,11 +17,13 @@ from gatelab.backends.machine import processes
 from gatelab.backends.models import Function, Server
 from gatelab.backends.protocol import Request
 from gatelab.jobs.candidates.prompted import PromptedCandidate
-from gatelab.jobs.plan.snapshot import Errand, Snapshot
+from gatelab.jobs.plan.snapshot import Errand
 from gatelab.jobs.serving.front import front
+from gatelab.jobs.serving.kept import load_kept
 from gatelab.jobs.serving.responders import Decider, Relay, Responder, Writer
 from gatelab.jobs.serving.wishes import Wish, read_wishes
 from gatelab.jobs.steps.standalone import Standalone
+from gatelab.store.db.connection import connect
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.folder import LabFolder
 from gatelab.store.records import Reply
@@ -57,13 +59,15 @@ async def _serve(wish: Wish, standalone: Standalone, responder: Responder, door:
         front(wish, responder), access_log=None, handler_cancellation=True, shutdown_timeout=_DRAIN_SECONDS
     )
     await runner.setup()
-    await web.SockSite(runner, socket.socket(fileno=door), backlog=1024).start()
+    await (site := web.SockSite(runner, socket.socket(fileno=door), backlog=1024)).start()
     backends = standalone.backends.values()
     _report(reporter, runtime="; ".join(filter(None, (backend.runtime for backend in backends))))
     while not stopping.is_set():
         for backend in backends:
             backend.require_alive()
         await asyncio.sleep(0.1)
+    await site.stop()
+    await asyncio.sleep(0.1)  # a connection that was just accepted would be dropped as idle
     await runner.cleanup()
 
 
@@ -79,7 +83,8 @@ def main(token: str, door: int, reporter: int) -> None:
         if wish := read_wishes().find(token):
             folder = LabFolder(Path.cwd())
             errand = Errand(candidate=wish.candidate, choice=wish.choice)
-            standalone = Standalone(Snapshot.load(folder, wish.snapshot), folder, errand)
+            db = connect(folder)
+            standalone = Standalone(load_kept(folder, db, wish.snapshot), folder, errand, db)
             asyncio.run(_serve(wish, standalone, _proven(wish, standalone), door, reporter))
     except Exception as error:
         if not isinstance(error, LabError):

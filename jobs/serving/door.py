@@ -47,19 +47,23 @@ class Door(ThreadingHTTPServer):
     timeout = 0.1
     block_on_close = False
 
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(self, host: str, port: int, listening: socket.socket | None = None) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.reason, self.back_soon = "", True
-        super().__init__((host, port), _Unavailable)
+        self.wanted, self.reason, self.back_soon = (host, port), "", True
+        super().__init__(self.wanted, _Unavailable, bind_and_activate=not listening)
+        if listening:
+            self.socket.close()
+            self.socket = listening
 
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # HTTPServer's own looks the host's name up
 
-    def handle_request(self) -> None:
-        """Wait a moment for one. The socket does not block, as the model's process may take it first."""
+    def turn_away(self, name: str, state: str) -> None:
+        """Wait a moment for a request. The socket does not block, as the model's process may take it first."""
+        self.reason, self.back_soon = f"{name} is not ready ({state}). `gatelab serve` says more.", state != "failed"
         self.socket.setblocking(False)
         if select.select([self], [], [], self.timeout)[0]:
-            super().handle_request()
+            self.handle_request()
 
     def handle_error(self, *_: object) -> None:
         pass

@@ -15,8 +15,10 @@ from pathlib import Path
 
 from gatelab.backends.machine import processes
 from gatelab.backends.machine.cards import card_lock, visible_setting
+from gatelab.backends.machine.restoring import restore_under_way
 from gatelab.jobs.queue.leases import Busy, Leases
 from gatelab.jobs.serving.door import Door
+from gatelab.jobs.serving.handover import Handover, open_door
 from gatelab.jobs.serving.reconcile import revive, sweep
 from gatelab.jobs.serving.sharing import claim_lock, loan_lock, occupant_lock
 from gatelab.jobs.serving.wishes import State, Wish, editing_wishes, read_wishes, turn_lock
@@ -25,7 +27,10 @@ from gatelab.store.files import is_held, try_lock
 _TICK = 0.1
 # Longer than the gap between two jobs, so that the model is not loaded only to be paused again.
 _SETTLE = 2.0
-_MOST_FAILURES = 3
+# The waits after failed starts, since memory that another program has just taken or freed needs time to settle.
+_BACK_OFF = (5, 30)
+_MOST_FAILURES = len(_BACK_OFF) + 1
+_HANDOVER_PATIENCE = 30
 _STOP_PATIENCE = 60
 
 
@@ -41,7 +46,6 @@ class Keeper:
             if wishes.is_current(self._wish.token) and (turn := try_lock(turn_lock())) is not None:
                 self._said, self._failures = None, 0
                 self._take_turn(turn)
-                os.close(turn)
             time.sleep(_TICK)
         self._wish.keeper_lock.unlink(missing_ok=True)
         revive()
@@ -61,7 +65,7 @@ class Keeper:
             wish.state, wish.detail = state, detail
             wish.proven |= state == "ready"
             if wish is wishes.current and state == "ready":
-                wishes.fallback = None
+                wishes.fallback, wishes.port = None, wish.port
             if wish is wishes.current and state == "failed" and not wish.proven:
                 wishes.current, wishes.fallback, wishes.failed = wishes.fallback, None, wish
                 if wishes.current:
@@ -70,29 +74,52 @@ class Keeper:
 
     def _take_turn(self, turn: int) -> None:
         try:
-            door = Door(self._wish.host, self._wish.port)
+            door = open_door(self._wish.host, self._wish.port)
         except OSError as error:
             self._say("failed", f"{self._wish.url} cannot be opened: {error.strerror}. Choose another with --port.")
+            os.close(turn)
             time.sleep(_SETTLE * self._wish.proven)
             return
-        with door:
-            while self._wanted:
-                if self._failures < _MOST_FAILURES:
-                    self._serve_once(door, turn)
-                else:
-                    self._hold(door)
+        while self._wanted:
+            if self._failures < _MOST_FAILURES:
+                self._serve_once(door, turn)
+                self._back_off(door)
+            else:
+                self._hold(door)
+        self._end_turn(door, turn)
+
+    def _back_off(self, door: Door) -> None:
+        if 0 < self._failures < _MOST_FAILURES:
+            until = time.monotonic() + _BACK_OFF[self._failures - 1]
+            while self._wanted and time.monotonic() < until:
+                self._hold(door)
+
+    def _end_turn(self, door: Door, turn: int) -> None:
+        """Keep the port open until the next keeper has it, if there is one."""
+        deadline = time.monotonic() + _HANDOVER_PATIENCE
+        with Handover(door) as handover:
+            if not self._successor():
+                door.server_close()  # `gatelab stop` returns once the turn is free
+            os.close(turn)
+            while door.fileno() >= 0 and (name := self._successor()) and time.monotonic() < deadline:
+                if not handover.give():
+                    door.turn_away(name, "waiting")
+
+    def _successor(self) -> str | None:
+        wish = read_wishes().current
+        return wish.name if wish and wish.token != self._wish.token and wish.port == self._wish.port else None
 
     def _hold(self, door: Door) -> None:
         state = self._said[0] if self._said else "waiting"
-        door.back_soon = state != "failed"
-        door.reason = f"{self._wish.name} is not ready ({state}). `gatelab serve` says more."
-        door.handle_request()
+        door.turn_away(self._wish.name, state)
 
     def _lease_a_card(self, door: Door, leases: Leases) -> None:
         """Only for starting. Once ready, it leaves the card to jobs, which borrow the model or have it paused."""
         free_since = time.monotonic() - _SETTLE * (self._said is None)
         while self._wish.cards and self._wanted:
             try:
+                if restore_under_way():  # what comes back takes its memory first, and this model what is left
+                    raise Busy("waits for what was evicted to be restored")
                 if time.monotonic() - free_since >= _SETTLE or all(is_held(card_lock(c)) for c in self._wish.cards):
                     leases.take_card(self._wish.cards, f"the start of {self._wish.name}, which is served", set())
                     return

@@ -22,7 +22,7 @@ def reconcile(idle_lab: Path | None = None) -> list[str]:
     """Return what could not be done, and is tried again next time. `idle_lab` is known to be doing nothing."""
     problems = sweep()
     if any(machine_folder().glob("evicted/*.json")):
-        from gatelab.backends.machine.eviction import restore_unneeded
+        from gatelab.backends.machine.restoring import restore_unneeded
 
         problems += restore_unneeded(lambda lab: lab != idle_lab and _has_card_work(LabFolder(lab)))
     return problems + revive()
@@ -51,9 +51,10 @@ def revive() -> list[str]:
     if not (machine_folder() / "serving/wishes.json").exists():
         return []
     from gatelab.jobs.queue.environments import restored
-    from gatelab.jobs.serving.wishes import editing_wishes
+    from gatelab.jobs.serving.wishes import editing_wishes, remove_stale_locks
 
     with editing_wishes() as wishes:
+        remove_stale_locks(wishes)
         if wish := wishes.current:
             try:
                 start_keeper(wish, restored(wish.settings))

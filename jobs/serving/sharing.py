@@ -3,13 +3,15 @@
 Every claim is a file lock, so a job that dies gives everything back.
 """
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatelab.backends.machine.cards import own_card
 from gatelab.backends.protocol import Progress
+from gatelab.store.errors import WorkError
 from gatelab.store.files import is_held, locked
 from gatelab.store.folder import machine_folder
 from gatelab.store.lab.schema import Evict
@@ -38,8 +40,25 @@ def quiet_lock() -> Path:
     return machine_folder("serving") / "quiet.lock"
 
 
-def keeping_quiet() -> AbstractContextManager[None]:
-    return locked(quiet_lock())
+def answering_lock() -> Path:
+    """Held by what is served, while any request is under way."""
+    return machine_folder("serving") / "answering.lock"
+
+
+@contextmanager
+def keeping_quiet(patience: float, progress: Progress) -> Iterator[None]:
+    """Turn new requests away, and wait for those under way, which would slow what is timed."""
+    with locked(quiet_lock()):
+        deadline = time.monotonic() + patience
+        while is_held(answering_lock()):
+            if time.monotonic() > deadline:
+                raise WorkError(
+                    f"What is served is still answering a client after {patience:g} s, so it cannot be timed. "
+                    "End that request, or run `gatelab stop`, and run the command again."
+                )
+            progress(0, 1, "waiting for requests under way")
+            time.sleep(0.1)
+        yield
 
 
 class Room(ExitStack):

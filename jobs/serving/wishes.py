@@ -7,11 +7,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gatelab.store.files import locked, write_whole
+from gatelab.store.files import is_held, locked, write_whole
 from gatelab.store.folder import machine_folder
 
 DEFAULT_PORT = 8400
-LOOPBACK = "127.0.0.1"
 State = Literal["waiting", "starting", "ready", "paused", "failed"]
 
 
@@ -51,6 +50,7 @@ class Wishes(BaseModel):
     """What comes back if the current one does not start."""
     failed: Wish | None = None
     port: int = DEFAULT_PORT
+    """The last on which anything was ready."""
     last_log: Path | None = None
 
     def find(self, token: str) -> Wish | None:
@@ -67,6 +67,14 @@ def serving_file(name: str) -> Path:
 def turn_lock() -> Path:
     """Held for as long as the port, or a model behind it, is."""
     return serving_file("turn.lock")
+
+
+def remove_stale_locks(wishes: Wishes) -> None:
+    """Those of keepers that were killed, or never had their turn. Call this while editing the wishes."""
+    wanted = [wish.keeper_lock for wish in (wishes.current, wishes.fallback) if wish]
+    for lock in machine_folder("serving").glob("keeper-*.lock"):
+        if lock not in wanted and not is_held(lock):
+            lock.unlink(missing_ok=True)
 
 
 def read_wishes() -> Wishes:

@@ -30,7 +30,8 @@ def work_on_model(db: Database, work: Work, room: Room, allowance: Allowance | N
         if backend.runtime:
             remember(db, runtime_key(model), lambda: backend.runtime)
         # Benches first, while nothing else has warmed or filled the model.
-        with keeping_quiet() if borrowed and work.benches else nullcontext():
+        shared = isinstance(model, Server) and borrowed and work.benches and keeping_quiet(model.spec.timeout, progress)
+        with shared or nullcontext():
             _bench(db, work, model, backend, progress)
         _ask(db, work, backend, progress)
 

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 
 from real import program, server
@@ -36,6 +38,33 @@ def test_a_restore_that_fails_is_reported_and_tried_again(lab, tiny_gguf):
     assert "Could not restore" in lab("run", status=4).err
     (lab.root / "jammed").unlink()
     assert (lab("jobs").err, events(lab)[-1], events(lab).count("restore")) == ("", "restore", 1)
+
+
+def test_commands_and_cancel_work_while_a_job_is_evicting(lab, tiny_gguf):
+    with_jobs(
+        lab, tiny_gguf, COMMANDS.replace("stop >> events", "stop >> events; until test -e gone; do sleep 0.1; done")
+    )
+    jobs = lab("run", "--detach", "--json").json["jobs"]
+    eventually(lambda: events(lab) == ["stop"])
+    try:
+        for command in (["jobs"], ["cancel", *jobs]):
+            assert lab.start(*command).wait(60) == 0
+    finally:
+        (lab.root / "gone").touch()
+    eventually(lambda: events(lab) == ["stop", "restore"])
+    assert [job["state"] for job in lab.jobs()] == ["cancelled"] * 2
+
+
+def test_a_restore_that_hangs_holds_up_no_command_and_is_not_cut_short(lab, tiny_gguf):
+    with_jobs(lab, tiny_gguf, COMMANDS.replace("test ! -e jammed", "until test -e reachable; do sleep 0.1; done"))
+    try:
+        assert "Still restoring" in lab("run").err
+        with mock.patch("time.sleep", side_effect=AssertionError("it waited again")):
+            assert "Still restoring" in lab("jobs").err
+    finally:
+        (lab.root / "reachable").touch()
+    eventually(lambda: lab("jobs").err == "")
+    assert events(lab) == ["stop", "start", "start", "restore"]
 
 
 def test_a_crash_of_everything_is_mended_from_outside_the_lab(lab, tiny_gguf):

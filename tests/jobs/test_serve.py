@@ -1,10 +1,16 @@
 """`gatelab serve`, on a real llama-server."""
 
 import json
+import shutil
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from real import chat, free_port, http, require_llama_cpp, server
+from gatelab.jobs.api.standalone import Exported
+from gatelab.store.errors import WorkError
+from real import chat, free_port, http, program, require_llama_cpp, server
 from support import MODE, MODES, ROWS, eventually, gate, last_text, probes, unlike
 
 PATH = "/v1/chat/completions"
@@ -19,6 +25,10 @@ def port(lab):
 
 def servers(lab):
     return [process.pid for process in lab.processes("--alias")]
+
+
+def served(port):
+    return json.loads(http(port, "/v1/models")[1])["data"][0]["id"]
 
 
 def state(lab):
@@ -98,7 +108,7 @@ def test_a_candidates_prompt_is_served_as_it_was_frozen(lab, endpoint, port, mon
     assert [http(port, PATH, body)[0] for body in (b"{", [], {"messages": "hi"})] == [400] * 3
     monkeypatch.delenv("KEY")
     assert "needs its key" in lab.refused("serve", "hosted")
-    assert json.loads(http(port, "/v1/models")[1])["data"][0]["id"] == "stance"
+    assert served(port) == "stance"
 
 
 def test_a_decision_is_trained_and_answers_on_the_port(lab, port):
@@ -107,6 +117,13 @@ def test_a_decision_is_trained_and_answers_on_the_port(lab, port):
     lab("serve", "words", "--port", port)
     (choice,) = chat(port, "action now")["choices"]
     assert (choice["message"]["content"], set(choice["probabilities"])) == ("action", set(MODES))
+
+
+def test_a_cascade_of_two_servers_is_served(lab, tiny_gguf, port):
+    cascade = '[candidates.c]\nkind = "compose"\nof = ["a", "b"]\nunsure_below = 0.99'
+    lab.declare(MODE, server("a", tiny_gguf), server("b", tiny_gguf, 'quantize = "Q8_0"'), cascade)
+    lab("serve", "c", "--port", port)
+    assert (chat(port, "Hello")["choices"][0]["message"]["content"] in MODES, len(servers(lab))) == (True, 2)
 
 
 def test_a_model_in_process_answers_a_conversation(lab, tiny_gguf, port):
@@ -126,3 +143,158 @@ def test_a_port_that_is_taken_is_refused_before_anything_stops(lab, endpoint, po
         "serve", "hosted", "--port", endpoint.url.split(":")[2].removesuffix("/v1")
     )
     assert state(lab) == "ready"
+
+
+def test_no_connection_is_refused_or_dropped_during_a_switch(lab, endpoint, port):
+    endpoint.script = lambda body: (404, {}, {}) if body["model"] == "bad" else "Hello"
+    lab.declare(*map(endpoint.model, ("a", "b", "bad")))
+    lab("serve", "a", "--port", port)
+    done = threading.Event()
+
+    def knock():
+        statuses = set()
+        while not done.wait(0.005):
+            statuses.add(http(port, "/health")[0])
+        return statuses
+
+    with ThreadPoolExecutor() as pool:
+        seen = pool.submit(knock)
+        try:
+            lab("serve", "b"), lab("serve", "bad", status=4), lab("serve", "a")
+        finally:
+            done.set()
+    assert (seen.result(), served(port)) == ({200, 503}, "a")
+
+    lab("serve", "b", "--host", "localhost")
+    assert served(port) == "b"
+    lab("serve", "a", "--port", other := free_port())
+    assert (http(port, "/health")[0], served(other)) == (0, "a")
+
+
+def test_only_a_port_that_has_served_is_remembered(lab, endpoint, port):
+    endpoint.script = lambda body: (404, {}, {}) if body["model"] == "bad" else "Hello"
+    lab.declare(endpoint.model("a"), endpoint.model("bad"))
+    lab("serve", "a", "--port", port), lab("stop")
+    lab("serve", "bad", "--port", free_port(), status=4)
+    assert f"127.0.0.1:{port}/v1" in lab("serve", "a").out
+
+
+def test_a_killed_keeper_leaves_no_lock_behind(lab, endpoint, port, tmp_path):
+    lab.declare(endpoint.model("a"), endpoint.model("b"))
+    lab("serve", "a", "--port", port)
+    lab("serve", "b", "--detach")
+    lab.kill("gatelab.jobs.serving")
+    lab("stop")
+    eventually(lambda: lab("serve") and not list((tmp_path / "machine/serving").glob("keeper-*")))
+
+
+def wrapper(lab, name, script=""):
+    lab.write(name, f'#!/bin/sh\n{script}\nexec {program("llama-server")} "$@"\n')
+    (lab.root / name).chmod(0o755)
+
+
+def test_a_restart_that_fails_waits_before_the_next(lab, tiny_gguf, port):
+    wrapper(lab, "server", "date +%s.%N >> starts; if rm jammed; then exit 1; fi")
+    lab.declare(server("m", tiny_gguf, 'program = "server"'))
+    lab("serve", "m", "--port", port)
+    (lab.root / "jammed").touch()
+    lab.kill("--alias")
+    eventually(lambda: len((lab.root / "starts").read_text().split()) == 3 and state(lab) == "ready", 60)
+    _, failed, again = map(float, (lab.root / "starts").read_text().split())
+    assert again - failed >= 5
+
+
+def test_what_is_served_comes_back_only_after_what_was_evicted(lab, tiny_gguf, port):
+    wrapper(lab, "server", "echo start >> events")
+    evict = '[evict.own]\nstop = "true"\nrestore = "sleep 6; echo restore >> events"'
+    lab.declare(server("m", tiny_gguf, 'program = "server"'), server("other", tiny_gguf, "context = 256"), evict)
+    lab("serve", "m", "--port", port)
+    lab("ask", "other", "Hello", status=None)
+    eventually(lambda: state(lab) == "ready")
+    assert (lab.root / "events").read_text().split() == ["start", "restore", "start"]
+
+
+def promoted(lab, weights, extra=""):
+    probes(lab, 2, server("m", weights, extra), gate(["m"], ["s.match >= 0%"]))
+    promote(lab)
+
+
+def promote(lab):
+    lab.card(), lab("promote", "g", "m", "--override", "to be served")
+
+
+def alter(file):
+    with file.open("r+b") as opened:
+        opened.seek(-4, 2)
+        opened.write(b"\0\0\0\0")
+
+
+def test_weights_that_changed_since_the_promotion_are_refused_before_anything_stops(lab, tiny_gguf, port):
+    shutil.copy(tiny_gguf, lab.root / "m.gguf")
+    promoted(lab, "m.gguf")
+    lab("serve", "g", "--port", port)
+    first = servers(lab)
+    alter(lab.root / "m.gguf")
+    for command in (["serve", "g"], ["ask", "g", "Hello"]):
+        error = lab(*command, status=4).err
+        assert "m.gguf has changed since it was promoted" in error and "`gatelab gate g`" in error
+    assert servers(lab) == first
+
+    lab.kill("--alias")
+    eventually(lambda: "m.gguf has changed since m was frozen" in lab("serve", "--json").json["detail"])
+    assert servers(lab) == []
+
+    promote(lab)
+    lab("serve", "g")
+    assert chat(port, "Hello")["model"] == "g"
+
+
+def test_changed_weights_are_never_converted_under_the_old_key(lab, tiny_gguf):
+    shutil.copy(tiny_gguf, lab.root / "m.gguf")
+    lab.declare(server("m", "m.gguf", 'quantize = "Q8_0"'))
+    with Exported(lab.root) as exported:
+        alter(lab.root / "m.gguf")
+        with pytest.raises(WorkError, match="has changed since m was frozen"):
+            exported.ask(["Hello"])
+    assert not list(lab.root.glob(".gatelab/artifacts/*/model.gguf"))
+
+
+def test_a_promoted_model_follows_its_program_when_that_is_upgraded_or_moved(lab, tiny_gguf, port):
+    wrapper(lab, "server")
+    promoted(lab, tiny_gguf, 'program = "server"')
+    lab("serve", "g", "--port", port)
+    lab("ask", "g", "Hello", status=None)
+    first, jobs = servers(lab), len(lab.jobs())
+
+    wrapper(lab, "server", "# a newer build")
+    lab("serve", "g")
+    lab("ask", "g", "Hello", status=None)
+    assert (servers(lab) != first, len(lab.jobs())) == (True, jobs + 1)
+
+    lab("stop")
+    (lab.root / "server").rename(lab.root / "moved")
+    error = lab("serve", "g", status=4).err
+    assert "could not be started: No such file" in error and "name it with `program`" in error
+    lab.edit('program = "server"', 'program = "moved"')
+    lab("serve", "g")
+    assert chat(port, "Hello")["model"] == "g"
+
+
+def test_a_bench_on_what_is_served_waits_for_requests_under_way(lab, tiny_gguf, port):
+    bench = '[benches.speed]\nmodels = "m"\ntokens = 8\nprompt_tokens = 0\nconcurrency = [1]\nrepeats = 1'
+    lab.declare(server("m", tiny_gguf), bench)
+    lab("serve", "m", "--port", port)
+    (held,) = lab.processes("--alias")
+    held.suspend()
+    with socket.create_connection(("127.0.0.1", port)) as client:
+        body = json.dumps({"messages": [{"role": "user", "content": "Hello"}], "stream": True})
+        client.sendall(f"POST {PATH} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        try:
+            lab("run", "--detach")
+            eventually(lambda: "waiting for requests under way" in lab("jobs").out)
+            assert http(port, PATH, json.loads(body))[0] == 503
+        finally:
+            held.resume()
+        assert client.recv(12) == b"HTTP/1.1 200"
+        lab("wait")
+    assert lab("bench", "speed", "--json").json["models"]["m"]["tokens"] == 8
