@@ -4,7 +4,7 @@ import random
 import secrets
 from collections.abc import Callable
 
-from gatelab.backends.machine.cards import own_card
+from gatelab.backends.machine.cards import own_card, usable_cards
 from gatelab.backends.machine.facts import Facts
 from gatelab.backends.machine.memory import bandwidth_of, held_on_gpu, resident
 from gatelab.backends.measurement import Measurement
@@ -78,7 +78,8 @@ def measure(backend: Backend, name: str, bench: Bench, facts: Facts | None, prog
     if facts:
         found.disk_bytes, found.bytes_per_token = facts.disk_bytes or None, facts.bytes_per_token
         found.format, found.card = facts.quantisation, own_card().name if found.on_gpu else "CPU"
-        found.bandwidth = bandwidth_of(own_card()) if found.on_gpu else None
+        one_gpu = found.on_gpu and len(usable_cards(own_torch=False)) == 1
+        found.bandwidth = bandwidth_of(own_card()) if one_gpu else None
     return found
 
 
@@ -102,6 +103,6 @@ def _note_decoding(found: Measurement, name: str, timings: list[Timing]) -> None
 
 def _note_memory(found: Measurement, backend: Backend) -> None:
     if pids := backend.pids():
-        on_gpu = held_on_gpu(own_card(), pids)
+        on_gpu = sum(held_on_gpu(card, pids) for card in usable_cards(own_torch=False))
         found.on_gpu = bool(on_gpu)
         found.memory_bytes = max(found.memory_bytes or 0, on_gpu or resident(pids))

@@ -62,6 +62,10 @@ class Model(ABC):
         return True
 
     @property
+    def gpus(self) -> int:
+        return 1
+
+    @property
     def uses_torch(self) -> bool:
         """Whether it needs gatelab's own torch to see a GPU."""
         return True
@@ -155,7 +159,11 @@ class Server(OnThisMachine):
     def content(self) -> object:
         spec = self.spec
         settings = spec.thinking, spec.context, spec.flags, sorted(spec.env.items()), sorted(spec.extra_body.items())
-        return spec.backend, self._made_of(), settings, spec.image
+        return spec.backend, self._made_of(), settings, spec.image, *[spec.gpus] * (spec.gpus > 1)
+
+    @property
+    def gpus(self) -> int:
+        return self.spec.gpus
 
     @cached_property
     def key(self) -> str:

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from gatelab.store.errors import LabError
 from gatelab.store.folder import machine_folder
 
 CPU = "cpu"
@@ -32,6 +33,28 @@ def usable_cards(own_torch: bool = True) -> list[Card]:
 def own_card() -> Card:
     """Return the card that this job was given."""
     return usable_cards(own_torch=False)[0]
+
+
+def own_cards(count: int) -> list[Card]:
+    return usable_cards(own_torch=False)[:count]
+
+
+def card_sets(count: int, own_torch: bool, name: str) -> list[str]:
+    """Return the ways to give a model its cards, each as CUDA_VISIBLE_DEVICES spells it.
+
+    They are neighbours, which are the likeliest to share a fast link.
+    """
+    ids = [card.id for card in usable_cards(own_torch)]
+    if count > len(ids):
+        raise LabError(
+            f"{name} asks for {count} GPUs, and {len(ids) - ids.count(CPU)} can be used here. "
+            "Lower `gpus`, or see to CUDA_VISIBLE_DEVICES."
+        )
+    return [",".join(ids[first : first + count]) for first in range(len(ids) - count + 1)]
+
+
+def members(card_set: str | None) -> list[str]:
+    return card_set.split(",") if card_set else []
 
 
 def visible_setting(card: str) -> dict[str, str]:

@@ -62,12 +62,16 @@ class Engine:
             return found
         raise WorkError(f"{name} could not be pulled.")
 
-    def card_flags(self, card: Card) -> list[str]:
-        if card.id == CPU:
+    def card_flags(self, *cards: Card) -> list[str]:
+        if cards[0].id == CPU:
             return []
         if self.podman:
-            return ["--device", f"nvidia.com/gpu={card.id if card.index is None else card.index}"]
-        return ["--gpus", f"device={card.id}"]
+            return [
+                word for c in cards for word in ("--device", f"nvidia.com/gpu={c.id if c.index is None else c.index}")
+            ]
+        devices = f"device={','.join(card.id for card in cards)}"
+        # Docker reads the value as a line of CSV.
+        return ["--gpus", f'"{devices}"' if len(cards) > 1 else devices]
 
     def mount_flags(self, readable: Iterable[Path], writable: Iterable[Path] = ()) -> list[str]:
         """Show paths at the same place inside, with all that their links lead through."""

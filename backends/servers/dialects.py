@@ -44,6 +44,11 @@ class Load:
     """Unlike any other, so that a stranger on the port is never taken for it."""
     beside: Sequence[int] = ()
     """The bytes of the other models that are to share the card."""
+    more_cards: Sequence[Card] = ()
+
+    @property
+    def cards(self) -> list[Card]:
+        return [self.card, *self.more_cards]
 
     @property
     def context(self) -> int:
@@ -117,6 +122,7 @@ class Vllm(Dialect):
             ("--max-model-len", load.context),
             ("--generation-config", "vllm"),  # or each checkpoint would bring its own sampling
             ("--gpu-memory-utilization", _memory_share(load)),
+            ("--tensor-parallel-size -tp", len(load.cards) if load.more_cards else None),
             ("--max-lora-rank", load.adapter and _rank_cap(load.adapter)),
             ("--reasoning-parser", _REASONING_PARSERS.get(load.facts.architecture)),
         )
@@ -124,7 +130,10 @@ class Vllm(Dialect):
     def local_env(self, load: Load, program: str) -> dict[str, str]:
         # It compiles kernels with its environment's tools, and older versions cannot read a GPU's UUID.
         env = {"PATH": f"{Path(program).parent}:{os.environ.get('PATH', os.defpath)}"}
-        by_index = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(load.card.index)}
+        by_index = {
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            "CUDA_VISIBLE_DEVICES": ",".join(str(c.index) for c in load.cards),
+        }
         return env if load.card.index is None else env | by_index
 
     def prompt_for(self, chat: dict[str, Any], get: Get) -> str:
@@ -155,7 +164,7 @@ def _memory_share(load: Load) -> float | None:
     if load.card.id == CPU:
         return None
     total, free, unified = memory_of(load.card)
-    sizes = [size / total for size in (load.facts.disk_bytes, *load.beside)]
+    sizes = [size / total for size in (load.facts.disk_bytes / len(load.cards), *load.beside)]
     # Each model gets room for its weights, and an equal part of the rest for its cache.
     share = sizes[0] + ((0.6 if unified else 0.9) - sum(sizes)) / len(sizes)
     return round(max(min(share, free / total - 0.03), 0.05), 2)

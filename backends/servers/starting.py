@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gatelab.backends.conversion.plan import Prepared
-from gatelab.backends.machine.cards import own_card
+from gatelab.backends.machine.cards import own_cards
 from gatelab.backends.machine.engines import find_engine
 from gatelab.backends.machine.facts import Facts
 from gatelab.backends.machine.launches import Launch, Offer
@@ -27,7 +27,8 @@ def start_server(
 ) -> Launch:
     """Return a launch whose record holds its offer. Images are tried in turn, those that have worked here first."""
     adapter = prepared.adapter.fetch() if prepared.adapter else None
-    load = Load(spec, prepared.weights.fetch(), adapter, facts, own_card(), f"{name}-{secrets.token_hex(4)}", beside)
+    (card, *more), alias = own_cards(spec.gpus), f"{name}-{secrets.token_hex(4)}"
+    load = Load(spec, prepared.weights.fetch(), adapter, facts, card, alias, beside, more)
     case = {"card": load.card.name, "architecture": facts.architecture, "quantisation": facts.quantisation}
     tries = [Start(**case, backend=spec.backend, runtime=each) for each in spec.image or [runtime.program or ""]]
     worked = {start.case for start in starts() if not start.cause}
@@ -89,7 +90,7 @@ def _start_container(launch: Launch, load: Load, runtime: Runtime, image: str, f
     reads = [*weights, *filter(None, [load.adapter]), *map(Path, runtime.files.values())]
     given = flag_names(spec.container_flags)
     ours = [*engine.mount_flags(reads), *([f"--entrypoint={spec.program}"] if spec.program else [])]
-    ours += [] if given & {"--gpus", "--device"} else engine.card_flags(load.card)
+    ours += [] if given & {"--gpus", "--device"} else engine.card_flags(*load.cards)
     ours += [] if given & {"--ipc", "--shm-size"} else dialect.container_flags()
     ours += spec.container_flags
     env = dialect.env | spec.env

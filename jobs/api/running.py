@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from gatelab.backends.machine.cards import usable_cards
+from gatelab.backends.machine.cards import card_sets
 from gatelab.backends.models import Endpoint
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.plan.goals import pursue
@@ -52,6 +52,7 @@ def submit_snapshot(
         if job.endpoint:
             require_key(job.endpoint)
         require_price(job, snapshot.lab)
+        cards_for(job)
     if goals != [ERRAND]:
         with editing_lock(workspace.folder) as lock:
             record_data(experiment, lock)
@@ -90,6 +91,11 @@ def require_price(job: PlannedJob, lab: Lab) -> None:
         )
 
 
+def cards_for(job: PlannedJob) -> list[str]:
+    work = job.work
+    return card_sets(work.model.gpus if work.model else 1, work.uses_torch, work.name) if work.needs_card else []
+
+
 def _new_job(job: PlannedJob, run: Run, after: list[int], priority: int) -> NewJob:
     return NewJob(
         kind=job.work.kind,
@@ -97,7 +103,7 @@ def _new_job(job: PlannedJob, run: Run, after: list[int], priority: int) -> NewJ
         command=["-m", "gatelab.jobs.steps.work"],
         subject=job.subject,
         run=run.id,
-        cards=[card.id for card in usable_cards(job.work.uses_torch)] if job.work.needs_card else [],
+        cards=cards_for(job),
         secrets=list(job.work.secrets),
         after=after,
         priority=priority,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gatelab.backends.machine.cards import usable_cards
+from gatelab.backends.machine.cards import card_sets
 from gatelab.backends.models import Endpoint, Model
 from gatelab.backends.protocol import LOOPBACK
 from gatelab.jobs.api.errands import choice_for, in_use, made_whole
@@ -79,7 +79,8 @@ def wish_for(
     for model in models:
         _require_reachable(model, port)
     on_card = [model for model in models if model.needs_card]
-    cards = [card.id for card in usable_cards(all(model.uses_torch for model in on_card))] if on_card else []
+    count = max((model.gpus for model in on_card), default=0)
+    cards = card_sets(count, all(model.uses_torch for model in on_card), name) if count else []
     return Wish(
         token=secrets.token_hex(4),
         name=name,

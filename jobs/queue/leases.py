@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gatelab.backends.machine.cards import CPU, card_lock
+from gatelab.backends.machine.cards import CPU, card_lock, members
 from gatelab.store.content import digest
 from gatelab.store.db.jobs import Job
-from gatelab.store.files import try_lock
+from gatelab.store.files import is_held, try_lock
 from gatelab.store.folder import LabFolder
 
 
@@ -33,11 +33,21 @@ class Leases:
         self.take_card(job.cards, f"{job.label} of {folder.root}", passed_over, f" of {folder.root}")
 
     def take_card(self, cards: list[str], holder: str, passed_over: set[Path], unsaid: str = "") -> None:
-        paths = {card: card_lock(card) for card in cards}
-        self.card = next((card for card, path in paths.items() if self._take(path, holder, passed_over)), None)
+        """Take any one of these cards, or sets of cards."""
+        paths = {card: list(map(card_lock, members(card))) for card in cards}
+        self.card = next((card for card, own in paths.items() if self._take_all(own, holder, passed_over)), None)
         if paths and not self.card:
-            holders = "; ".join(path.read_text() or "another job" for path in paths.values())
+            # Its cards are kept for it, or jobs that need only one would go ahead for ever.
+            passed_over.update(wanted := dict.fromkeys(path for own in paths.values() for path in own))
+            holders = "; ".join(dict.fromkeys(path.read_text() for path in wanted if is_held(path))) or "a job ahead"
             raise Busy(f"waits for the {'CPU' if cards == [CPU] else 'GPU'}, held by {holders.replace(unsaid, '')}")
+
+    def _take_all(self, paths: list[Path], holder: str, passed_over: set[Path]) -> bool:
+        before = len(self.descriptors)
+        if not (taken := all(self._take(path, holder, passed_over) for path in paths)):
+            while len(self.descriptors) > before:
+                os.close(self.descriptors.pop())
+        return taken
 
     def _take(self, path: Path, holder: str, passed_over: set[Path]) -> bool:
         descriptor = None if path in passed_over else try_lock(path)

@@ -10,11 +10,12 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from gatelab.backends.machine import processes
-from gatelab.backends.machine.cards import card_lock, visible_setting
+from gatelab.backends.machine.cards import card_lock, members, visible_setting
 from gatelab.backends.machine.restoring import restore_under_way
 from gatelab.jobs.queue.leases import Busy, Leases
 from gatelab.jobs.serving.door import Door
@@ -32,6 +33,10 @@ _BACK_OFF = (5, 30)
 _MOST_FAILURES = len(_BACK_OFF) + 1
 _HANDOVER_PATIENCE = 30
 _STOP_PATIENCE = 60
+
+
+def _any_held(lock: Callable[[str], Path], card_set: str | None) -> bool:
+    return any(is_held(lock(card)) for card in members(card_set))
 
 
 class Keeper:
@@ -120,7 +125,7 @@ class Keeper:
             try:
                 if restore_under_way():  # what comes back takes its memory first, and this model what is left
                     raise Busy("waits for what was evicted to be restored")
-                if time.monotonic() - free_since >= _SETTLE or all(is_held(card_lock(c)) for c in self._wish.cards):
+                if time.monotonic() - free_since >= _SETTLE or all(_any_held(card_lock, c) for c in self._wish.cards):
                     leases.take_card(self._wish.cards, f"the start of {self._wish.name}, which is served", set())
                     return
             except Busy as reason:
@@ -135,9 +140,7 @@ class Keeper:
             self._lease_a_card(door, leases)
             if not self._wanted:
                 return
-            shared = [turn]
-            if leases.card:
-                shared.append(self._lock(door, occupant_lock(leases.card), held))
+            shared = [turn, *(self._lock(door, occupant_lock(card), held) for card in members(leases.card))]
             self._say("starting")
             sweep()
             process, report = self._start(door, shared, leases.card)
@@ -175,7 +178,7 @@ class Keeper:
         self._failures = 0
         self._say("ready", runtime)
         while process.poll() is None:
-            claimed = bool(card and is_held(claim_lock(card)))
+            claimed = _any_held(claim_lock, card)
             if (claimed or not self._wanted) and (loan := try_lock(loan_lock())) is not None:
                 held.callback(os.close, loan)
                 self._say("paused", "a job needs its card" if claimed else "it is being stopped")

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gatelab.backends.machine.cards import own_card
+from gatelab.backends.machine.cards import own_cards
 from gatelab.backends.protocol import Progress
 from gatelab.store.errors import WorkError
 from gatelab.store.files import is_held, locked
@@ -86,16 +86,16 @@ class Room(ExitStack):
                 self._evict()
         return record
 
-    def clear(self) -> None:
+    def clear(self, gpus: int = 1) -> None:
         from gatelab.jobs.serving.reconcile import sweep
 
-        card = own_card().id
-        self.enter_context(locked(claim_lock(card)))
-        if is_held(occupant_lock(card)):
-            print("Pausing what is served, until the jobs are done.")
-            self._progress(0, 1, "pausing what is served")
-        with locked(occupant_lock(card)):
-            print(*(f"{problem}\n" for problem in sweep()), sep="", end="")
+        for card in own_cards(gpus):
+            self.enter_context(locked(claim_lock(card.id)))
+            if is_held(occupant_lock(card.id)):
+                print("Pausing what is served, until the jobs are done.")
+                self._progress(0, 1, "pausing what is served")
+            with locked(occupant_lock(card.id)):
+                print(*(f"{problem}\n" for problem in sweep()), sep="", end="")
         self._evict()
 
     def _evict(self) -> None:

@@ -23,7 +23,7 @@ def work_on_model(db: Database, work: Work, room: Room, allowance: Allowance | N
         print(f"Asking {work.name}. Answers missing: {len(work.requests)}.")
     borrowed = room.borrow(model.setup) if isinstance(model, Server) else None
     if model.needs_card and not borrowed:
-        room.clear()
+        room.clear(model.gpus)
     progress(0, len(work.requests), "loading")
     with closing(model.open(borrowed) if isinstance(model, Server) else model.open()) as backend:
         backend.allowance = allowance

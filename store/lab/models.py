@@ -162,6 +162,7 @@ class ServerModel(Quantisable, OverHttp, InContainer):
     flags: Arguments = Field(default=[])
     env: dict[str, str] = Field(default={})
     merge: bool = False
+    gpus: Count = 1
     start_timeout: Positive = 900
 
     @field_validator("flags")

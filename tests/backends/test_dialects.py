@@ -72,6 +72,15 @@ def test_a_container_gets_only_its_own_card():
     assert Engine("podman", podman=True).card_flags(SPARK) == ["--device", "nvidia.com/gpu=0"]
 
 
+def test_a_model_on_several_cards_is_spread_over_them():
+    pair = replace(load(card=SPARK, gpus=2), more_cards=[replace(SPARK, id="GPU-2", index=3)])
+    flags = DIALECTS["vllm"].flags(pair)
+    assert flags[flags.index("--tensor-parallel-size") + 1] == "2"
+    assert DIALECTS["vllm"].local_env(pair, "vllm")["CUDA_VISIBLE_DEVICES"] == "0,3"
+    assert Engine("docker", podman=False).card_flags(*pair.cards) == ["--gpus", '"device=GPU-1,GPU-2"']
+    assert Engine("podman", podman=True).card_flags(*pair.cards)[1::2] == ["nvidia.com/gpu=0", "nvidia.com/gpu=3"]
+
+
 def test_two_models_on_one_card_each_get_room_for_their_weights_and_a_cache(monkeypatch):
     free, shares = 80 * memory.GB, []
     for own, other in ((50, 2), (2, 50)):

@@ -71,6 +71,19 @@ def test_a_card_takes_one_job_across_labs_with_others_beside_it(queue, tmp_path)
     eventually(lambda: not other.lab.processes())  # the worker leaves when idle
 
 
+def test_a_job_takes_all_of_its_cards_at_once_and_is_not_starved(queue):
+    queue.reaches(queue.add(HOLD, cards=["GPU-a"]), "running")
+    both = queue.add(
+        "import os; " + note("both") + "; print(os.environ['CUDA_VISIBLE_DEVICES'])", cards=["GPU-b,GPU-a"]
+    )
+    later = queue.add(note("later"), cards=["GPU-b"])
+    queue.waits_for(both, "GPU, held by job 1")
+    queue.waits_for(later, "GPU, held by a job ahead")
+    queue.release()
+    queue.lab("wait", later)
+    assert ((queue.lab.root / "order").read_text(), queue.lab("logs", both).out) == ("both later ", "GPU-b,GPU-a\n")
+
+
 def test_priority_and_dependencies_decide_the_order(queue):
     first = queue.add(HOLD, cards=["cpu"])
     queue.reaches(first, "running")

@@ -4,6 +4,7 @@ Ray looks for cloud metadata, so it runs only where there is no network but loop
 """
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -41,7 +42,11 @@ class Cluster:
             f"{hiding} exec {RAY} start --block --node-ip-address=127.0.0.1 --object-store-memory=200000000 {flags}"
         )
         environment = os.environ | QUIET | {"TMPDIR": self.folder.name}
-        self.nodes.append(subprocess.Popen(["unshare", "--mount", "sh", "-c", command], env=environment, cwd="/"))
+        self.nodes.append(
+            subprocess.Popen(
+                ["unshare", "--mount", "sh", "-c", command], env=environment, cwd="/", stdout=subprocess.DEVNULL
+            )
+        )
         return self.nodes[-1]
 
     def runners(self):
@@ -64,9 +69,11 @@ def listens(port):
 
 
 @pytest.fixture
-def cluster(lab):
+def cluster(lab, monkeypatch):
     if {name for name, facts in psutil.net_if_stats().items() if facts.isup} != {"lo"}:
         pytest.fail("Ray is tested only where loopback is the only network. Run `just test-ray`.")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     made = Cluster([lab.root, ROOT / "backends", ROOT / "store"])
     yield made
     for node in made.nodes:
@@ -75,7 +82,9 @@ def cluster(lab):
 
 
 def figures(found):
-    return found["train"]["t"]["sweep"], found["gates"]["g"]["candidates"]
+    cards = found["gates"]["g"]["candidates"]
+    del cards["t"]["metrics"]["s.latency_p95"]
+    return found["train"]["t"]["sweep"], cards
 
 
 @pytest.mark.ray

@@ -24,8 +24,8 @@ def test_a_sweep_chooses_on_dev_rows_and_every_seed_of_its_choice_is_gated(lab):
 
 @pytest.mark.long
 def test_a_lucky_seed_cannot_pass(lab):
-    # Too little training to be sure of, so the seeds differ.
-    declare(lab, "epochs = 4\nlearning_rate = 0.005\nseeds = 5", criteria=["s.accuracy >= 0%"])
+    # It sees only noise, so the seeds differ.
+    declare(lab, "max_length = 8\nlearning_rate = 0.01\nseeds = 5", criteria=["s.accuracy >= 0%"])
     values = lab.card()["candidates"]["t"]["by_seed"]["s.accuracy"]["values"]
     assert min(values) < max(values)
     lab.edit("accuracy >= 0%", f"accuracy >= {max(values) - 0.001}")
@@ -40,9 +40,9 @@ def test_a_lucky_seed_cannot_pass(lab):
     [
         ("dev.accuracy", "s.accuracy", "scores rows of rows:held_out"),
         ('data = "rows:dev"', 'data = "rows"', "scores rows of rows"),
-        ("learning_rate = [", "seed = [", "Use `seeds`"),
-        ("learning_rate = [", "learning = [", "Did you mean 'learning_rate'"),
-        ("1e-9", "-1", "greater than 0"),
+        ("max_length = [", "seed = [", "Use `seeds`"),
+        ("max_length = [", "length = [", "Did you mean 'max_length'"),
+        ("[8, ", "[1, ", "greater than or equal to 8"),
         ('select = "dev.accuracy"', "", "go together"),
     ],
 )
