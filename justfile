@@ -147,6 +147,10 @@ test *args:
 test-long *args:
     .venv/bin/pytest --numprocesses 2 --dist loadgroup -m long "$@"
 
+# Run the tests on a real Ray cluster. Ray probes for cloud services, so they get no network but loopback
+test-ray *args:
+    unshare --map-root-user --net sh -c 'ip link set lo up && exec .venv/bin/pytest -m ray "$@"' - "$@"
+
 # Check style, types and imports
 lint:
     .venv/bin/ruff check .

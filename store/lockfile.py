@@ -63,8 +63,6 @@ class GateLock(_Entry):
     definition: dict[str, Any]
     earlier_gates: list[str] = []
     """What other gates had already found on the same rows."""
-    entered: list[str] = []
-    """The candidates whose opponents are thereby locked."""
     verdicts: dict[str, str] = {}
     amendments: list[Amendment] = []
     promotions: list[Promotion] = []

@@ -6,12 +6,12 @@ import sys
 import tomllib
 
 from gatelab.console.cli.main import cli
-from gatelab.store.lab import generative, models, schema
+from gatelab.store.lab import generative, models, schema, variation
 from gatelab.store.lab.criteria import METRICS
 from gatelab.store.lab.fields import Table
 from support import ROOT
 
-PAGES = ("lab-file", "backends", "benches", "corpus", "families", "lora", "judges")
+PAGES = ("lab-file", "backends", "benches", "corpus", "families", "lora", "judges", "scaling")
 
 
 def test_every_subpackage_is_in_the_wheel():
@@ -34,7 +34,7 @@ def test_every_command_has_a_recipe_and_every_option_is_documented():
 def test_every_lab_key_and_metric_is_documented():
     tables = [
         table
-        for table in (vars(schema) | vars(models) | vars(generative)).values()
+        for table in (vars(schema) | vars(models) | vars(generative) | vars(variation)).values()
         if isinstance(table, type) and issubclass(table, Table)
     ]
     keys = {key for table in tables for key in table.model_fields}

@@ -24,10 +24,13 @@ from gatelab.backends.elsewhere.steps import Step
 from gatelab.backends.machine.weights import files_of
 from gatelab.backends.protocol import Progress
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.files import locked
+from gatelab.store.folder import machine_folder
 from gatelab.store.lab.variation import Cluster
 
 _POLL = 0.3
 _CONNECT_SECONDS = 10
+_CONNECT_TRIES = 3
 _MOST_NODES_LOST = 3
 _OUT = "out"
 
@@ -66,7 +69,7 @@ def _connected(cluster: Cluster) -> Iterator[None]:
         try:
             # Ray alone would try for minutes.
             socket.create_connection((address.hostname, address.port), _CONNECT_SECONDS).close()
-            ray.init(cluster.address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR)
+            _init(cluster.address, runtime_env)
             yield
         except (ConnectionError, TimeoutError, socket.gaierror, RuntimeError, RayError) as error:
             reason = str(error).strip().rpartition("\n")[2][:300]
@@ -75,6 +78,20 @@ def _connected(cluster: Cluster) -> Iterator[None]:
                 "Ray's versions, `gatelab run` goes on from here."
             ) from None
         finally:
+            ray.shutdown()
+
+
+def _init(address: str, runtime_env: dict[str, Any]) -> None:
+    """The head forks a server for each client, and that can die if others are connecting. So they take turns."""
+    for tries_left in reversed(range(_CONNECT_TRIES)):
+        try:
+            with locked(machine_folder() / "ray-connect.lock"):
+                ray.init(address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR)
+            return
+        except ConnectionAbortedError:
+            if not tries_left:
+                raise
+            print("The cluster dropped the connection. Trying again.", flush=True)
             ray.shutdown()
 
 

@@ -64,8 +64,9 @@ def promote(gate: str | None, candidate: str | None, override: str | None, rollb
 @click.argument("name")
 @click.option("--audit", type=click.IntRange(min=1), metavar="N", help="Read a sample of N rows that were let in.")
 @click.option("--source", metavar="PERSON", help="Label every row, as this source of the ledger.")
+@click.option("--again", is_flag=True, help="Look again at the pairs of a family that were rejected.")
 @json_option
-def review(name: str, audit: int | None, source: str | None, as_json: bool) -> None:
+def review(name: str, audit: int | None, source: str | None, again: bool, as_json: bool) -> None:
     """Settle a ledger's disputes, audit a ledger or a family, or read a gate's answers. All blind.
 
     Each answer is saved at once, so you can stop and go on later.
@@ -76,7 +77,7 @@ def review(name: str, audit: int | None, source: str | None, as_json: bool) -> N
     if audit and source:
         raise click.UsageError("Give --audit or --source, not both.")
     workspace = open_lab()
-    items = reviewing.items_to_review(workspace, name, audit, source)
+    items = reviewing.items_to_review(workspace, name, audit, source, again)
     say(f"{counted(len(items), 'row')} to review.")
     position = 0
     while position < len(items):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gatelab.console.exports.document import Bullets, Document, Heading, Paragraph, Table, counted, percent
+from gatelab.store.errors import listing
 
 if TYPE_CHECKING:
     from gatelab.jobs.families.family import FamilyReport
@@ -21,6 +22,8 @@ def corpus_document(report: "CorpusReport") -> Document:
     notes = {
         "Documents left out for having an earlier one's URL": report.repeats,
         "Files left out for being of another kind": report.skipped,
+        "Documents left out for being sealed rows": report.sealed,
+        "No text was found in these, and any stored version stays": listing(report.empty),
         "Chunks whose end the embedder could not read (lower chunk_size)": changes.cut if changes else 0,
     }
     text += "".join(f" {note}: {count}." for note, count in notes.items() if count)

@@ -237,9 +237,9 @@ def _history(card: Scorecard) -> Document:
 
 def _cost(card: Scorecard) -> str:
     cost = card.cost
-    wall = "" if cost.wall_seconds is None else f"Its runs took {duration(cost.wall_seconds)}. "
+    wall = "" if cost.wall_seconds is None else f"The runs that it was part of took {duration(cost.wall_seconds)}. "
     wall += (
-        f"Its jobs held a GPU for {number(cost.gpu_minutes)} minutes. " if cost.gpu_minutes else "No job held a GPU. "
+        f"Their jobs held a GPU for {number(cost.gpu_minutes)} minutes. " if cost.gpu_minutes else "No job held a GPU. "
     )
     money = "" if cost.money is None else f", and cost {number(cost.money)} at the prices set"
     return (

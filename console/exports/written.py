@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from gatelab.console.exports.document import Bullets, Document, Heading, Paragraph, Table, number, percent
 from gatelab.jobs.scoring.card import CalibrationCard, CandidateCard, Scorecard
+from gatelab.store.lab.expansion import ON
 
 NOT_VALID = "not valid"
 
@@ -21,7 +22,7 @@ def full_scorecard(card: Scorecard) -> Document:
         headers.append("looped")
         rows = [[*row, f"{looped}/{total}"] for row, (looped, total) in zip(rows, loops, strict=True)]
     excuses = dict.fromkeys(
-        f"{suite} is not valid on the surface {name.partition('@')[2]}: {reason.rstrip('.')}."
+        f"{suite} is not valid on the surface {name.partition(ON)[2]}: {reason.rstrip('.')}."
         for name, entry in card.candidates.items()
         for suite, reason in entry.not_valid.items()
     )
@@ -67,5 +68,5 @@ def calibration_document(cards: Iterable[CalibrationCard], level: int = 2) -> Do
     cards = list(cards)
     headers = ["Judge", "Rows", "Agreement", "By position", "Consistency", "Kappa (floor)", "Counts"]
     notes = [f"{card.name}: {count} unscored, as {cause}." for card in cards for cause, count in card.unscored.items()]
-    table: Document = [Heading("Judges against people's labels", level), Table(headers, list(map(row, cards)))]
+    table: Document = [Heading("Judges against known labels", level), Table(headers, list(map(row, cards)))]
     return [*table, *([Paragraph(" ".join(notes))] if notes else [])] if cards else []

@@ -8,7 +8,7 @@ from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.calibration import calibration
 from gatelab.jobs.scoring.card import CalibrationCard, Scorecard
 from gatelab.jobs.scoring.contest import Contest, contest
-from gatelab.jobs.scoring.locks import changes
+from gatelab.jobs.scoring.locks import changes, require_unchanged
 from gatelab.jobs.scoring.scorecard import scorecard
 from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
@@ -35,6 +35,8 @@ class RunReport:
 def run_report(workspace: Workspace, run: Run) -> RunReport:
     experiment, lock = workspace.experiment(run), read_lock(workspace.folder)
     lab = experiment.lab
+    for gate in lab.gates:  # rows that a model writes are known only now
+        require_unchanged(contest(experiment, gate), lock)
     return RunReport(
         {name: experiment.corpus(name).report() for name in run.goals if name in lab.corpora},
         {name: ledger_report(experiment.ledger(name)) for name in run.goals if name in lab.labels},

@@ -44,15 +44,19 @@ def _draft(workspace: Workspace, name: str) -> Experiment:
     return workspace.draft(workspace.freeze([name]))
 
 
-def items_to_review(workspace: Workspace, name: str, audit: int | None, source: str | None) -> list[Item]:
-    """Return what is left to review."""
+def items_to_review(
+    workspace: Workspace, name: str, audit: int | None, source: str | None, again: bool = False
+) -> list[Item]:
+    """Return what is left to review, or `again` the pairs that were rejected."""
     experiment = _draft(workspace, name)
+    if again and name not in experiment.lab.families:
+        raise LabError("--again is for a family. Leave it out.")
     if name in experiment.lab.labels:
         return _of_ledger(experiment.ledger(name), audit, source)
     if source or (audit and name in experiment.lab.gates):
         raise LabError(f"{'--source' if source else '--audit'} is not for {name!r}. Leave it out.")
     if name in experiment.lab.families:
-        return _of_family(experiment.family(name), audit or _FAMILY_SAMPLE)
+        return _of_family(experiment.family(name), audit or _FAMILY_SAMPLE, again)
     require_unchanged(held := contest(experiment, name), read_lock(workspace.folder))
     return _of_gate(held)
 
@@ -77,14 +81,14 @@ def _of_ledger(ledger: Ledger, audit: int | None, source: str | None) -> list[It
     return [Item(key, row.input, orders[int(draw(key) * len(orders))]) for key, row in keyed.items()]
 
 
-def _of_family(family: Family, count: int) -> list[Item]:
+def _of_family(family: Family, count: int, again: bool) -> list[Item]:
     if family.waits:
         raise LabError(f"The family {family.name!r} is not up to date. Run `gatelab run {family.name}` first.")
-    sample = {family.audit_key(draft.row): draft.row for draft in family.auditable[:count]}
+    sample = {family.audit_key(draft.row): draft.row for draft in family.auditable[: None if again else count]}
     return [
         Item(key, _shown(Prompt=row.whole_prompt, Completion=row.target), _KEEPING, may_fit_none=False)
         for key, row in sample.items()
-        if not family.rulings.get(key)
+        if family.rulings.get(key) == (REJECT if again else None)
     ]
 
 

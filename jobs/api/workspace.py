@@ -10,7 +10,7 @@ from gatelab.jobs.plan.freeze import freeze
 from gatelab.jobs.plan.snapshot import Incumbent, Snapshot
 from gatelab.jobs.queue.client import resume
 from gatelab.jobs.scoring.contest import contest
-from gatelab.jobs.scoring.locks import changes
+from gatelab.jobs.scoring.locks import changes, lock_gate
 from gatelab.jobs.scoring.scorecard import record_results, scorecard
 from gatelab.jobs.serving.kept import load_kept
 from gatelab.jobs.serving.reconcile import reconcile
@@ -110,4 +110,5 @@ class Workspace:
                 held = contest(experiment, gate)
                 with editing_lock(self.folder) as lock:
                     if held.complete and gate in lock.gates and not changes(held, lock.gates[gate]):
+                        lock_gate(held, lock)
                         record_results(held, scorecard(held, lock, run), lock)

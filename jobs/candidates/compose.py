@@ -139,7 +139,7 @@ class Composition(Candidate):
 
     def seen_texts(self) -> list[str]:
         rows = self._experiment.rows_to_fit_on(self.spec.calibrate).rows if self.spec.calibrate else []
-        return [*super().seen_texts(), *(row.input for row in rows)]
+        return [*super().seen_texts(), *(text for row in rows for text in row.exposes)]
 
     def operations(self) -> set[str]:
         # Withholding would send a cascade's rows to its costly model.

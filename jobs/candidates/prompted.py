@@ -139,7 +139,7 @@ class PromptedCandidate(Candidate):
         )
 
     def seen_texts(self) -> list[str]:
-        shown = [] if self._waits else [row.essence for row in (*self.examples, *self.debias_rows)]
+        shown = [] if self._waits else [text for row in (*self.examples, *self.debias_rows) for text in row.exposes]
         return shown + (self.training.seen_texts() if self.training else [])
 
 

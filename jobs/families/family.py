@@ -15,6 +15,7 @@ from gatelab.store.data.rows import Row
 from gatelab.store.data.seals import Seals
 from gatelab.store.db.answers import replies_under
 from gatelab.store.lab.generative import Phrasings, Questions, Template
+from gatelab.store.lab.references import underlying_data
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
@@ -51,9 +52,14 @@ class Family:
         if spec.normalise:
             drafts = self.drafts if self.waits else [draft for draft in self.drafts if not draft.rejected]
             self.normalising, self.waits = normalise(experiment, spec.normalise, drafts, self.waits)
-        self.auditable = sorted((d for d in self.drafts if not d.rejected), key=lambda d: draw("audit", d.row.id))
+        # Held-out rows are a gate's probes, which are nobody's to pick over.
+        dataset = experiment.snapshot.data.get(underlying_data(experiment.lab, name))
+        to_learn = [
+            d for d in self.drafts if not d.rejected and d.row.split not in (dataset.held_out if dataset else ())
+        ]
+        self.auditable = sorted(to_learn, key=lambda draft: draw("audit", draft.row.id))
         for draft in self.auditable:
-            if self.rulings.get(self.audit_key(draft.row)) == REJECT:
+            if self.rulings and self.rulings.get(self.audit_key(draft.row)) == REJECT:
                 draft.rejected = "a person rejected it"
 
     def _reject_repeats(self) -> None:
@@ -61,35 +67,43 @@ class Family:
         for draft in self.drafts:
             # One question with two different answers would teach neither.
             same_answer = None if isinstance(self.spec, Questions | Phrasings) else draft.row.target
-            if draft.row.input in seals:
-                draft.row, draft.rejected, draft.detail = draft.row._replace(input=""), "it repeats a sealed row", ""
+            if draft.row.input in seals or draft.row.target in seals:
+                draft.row, draft.rejected, draft.detail = (
+                    draft.row._replace(input="", target=""),
+                    "it repeats a sealed row",
+                    "",
+                )
             elif not draft.rejected:
                 pair = draft.row.earlier, bare_words(draft.row.input), same_answer
                 draft.rejected = "it repeats an earlier row" if pair in seen else None
                 seen.add(pair)
 
-    def _audit_prefix(self, split: str | None) -> str:
-        return f"audit {digest(self.name)} " + ("" if split is None else f"{digest(split)} ")
+    def _audit_prefix(self, origin: str) -> str:
+        return f"audit {digest(self.spec.kind, origin)} "
 
     def audit_key(self, row: Row) -> str:
-        return self._audit_prefix(row.split) + digest(row.input, row.target)
+        """By what the pair says and came from, so that renaming the family loses nobody's work."""
+        return self._audit_prefix(row.origin) + digest(row.input, row.target)
 
     @cached_property
     def rulings(self) -> dict[str, str | None]:
-        """A person's, as they stood at submission."""
+        """A person's, on any family, as they stood at submission."""
         book = self._experiment.book
-        found = replies_under(book.db, self._audit_prefix(None), book.window.since)
-        return {key: reply.text for key, reply in found.items()}
+        return {key: reply.text for key, reply in replies_under(book.db, "audit ", book.window.since).items()}
 
     @cached_property
     def admitted(self) -> list[Row]:
         return [draft.row for draft in self.drafts if not draft.rejected]
 
-    def content(self, rows: list[Row], split: str | None) -> str:
-        """All that decides a split's rows besides those that it starts from, known before any model has written."""
+    def content(self, rows: list[Row]) -> str:
+        """All else that decides what comes of these starting rows, known before any model has written."""
         experiment, spec = self._experiment, self.spec
         helpers = [experiment.candidate(r.target).content(rows) for r in spec.references() if r.role == "candidate"]
-        prefix, brief = self._audit_prefix(split), getattr(spec, "brief", None)
+        rejected, brief = (
+            [key for key, ruling in self.rulings.items() if ruling == REJECT],
+            getattr(spec, "brief", None),
+        )
+        own = {self._audit_prefix(row.origin or row.input) for row in rows} if rejected else set()
         return digest(
             spec.fingerprint("data", "writer", "judge", "brief", "normalise"),
             spec.normalise and spec.normalise.above,
@@ -98,7 +112,7 @@ class Family:
             sorted((row.id, [row.cell(column, self.name) for column in spec.columns()]) for row in rows)
             if not isinstance(spec, Template)
             else None,
-            sorted(key for key, ruling in self.rulings.items() if ruling == REJECT and key.startswith(prefix)),
+            sorted(key for key in rejected if key[: key.rindex(" ") + 1] in own),
         )
 
     def report(self) -> FamilyReport:

@@ -1,6 +1,7 @@
 """Takes em-dashes out of completions. A model proposes, and a check lets only punctuation change."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING
@@ -40,10 +41,11 @@ def dash_rate(text: str) -> float:
 
 
 def only_punctuation_differs(before: str, after: str) -> bool:
-    """Within a number punctuation is meaning, so 1.5 may not become 15."""
+    """Equal letters are not enough: 1.5 may not become 15, "not able" "notable", nor C++ C."""
 
-    def substance(text: str) -> tuple[str, list[str]]:
-        return "".join(filter(str.isalnum, text.lower())), _NUMBER.findall(text)
+    def substance(text: str) -> tuple[list[str], list[str], list[str]]:
+        symbols = [mark for mark in text if unicodedata.category(mark)[0] == "S" or mark in "#%&@"]
+        return re.findall(r"[^\W_]+", text.lower()), _NUMBER.findall(text), symbols
 
     return substance(before) == substance(after)
 

@@ -26,5 +26,7 @@ def _filled(reader: str, spec: Template, row: Row) -> tuple[Row, str | None]:
 
     prompt = PLACEHOLDER.sub(fill, spec.prompt).strip()
     gist = "\n".join(used.values())
-    filled = row._replace(input=prompt, target=PLACEHOLDER.sub(fill, spec.completion).strip(), gist=gist)
+    filled = row._replace(
+        input=prompt, target=PLACEHOLDER.sub(fill, spec.completion).strip(), gist=gist, origin=row.input
+    )
     return filled, next((f"its {column} is empty" for column, value in used.items() if not value), None)

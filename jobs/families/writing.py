@@ -8,10 +8,11 @@ from gatelab.jobs.candidates.base import Question
 from gatelab.jobs.candidates.judging import briefing, case, consult
 from gatelab.jobs.plan.book import Answer, Waits, waits_of
 from gatelab.jobs.stats.declines import declines, invented_figures
+from gatelab.jobs.stats.repetition import repetition
 from gatelab.store.content import bare_words, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.lab.generative import Phrasings, Questions, Refusals
+from gatelab.store.lab.generative import LOOP_THRESHOLD, Phrasings, Questions, Refusals
 from gatelab.store.records import Option
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _ANSWERS = (
     Option("partly", "it answers only some of it"),
     Option("no", "it does not answer it"),
 )
-_LEAD = re.compile(r"^(?:[-*•]|\(?\d+[.)]|(?:question|q)(?: ?\d+)?:|\s)+", re.IGNORECASE)
+_LEAD = re.compile(r"^\s*(?:(?:[-*•]|\(?\d+[.)])\s+)?(?:\**(?:question|q)(?: ?\d+)?:)?", re.IGNORECASE)
 _POINTS_AT_THE_TEXT = re.compile(
     r"\b(?:the|this) (?:above |given )?(?:text|passage|excerpt)\b|\bthis (?:article|document)\b"
 )
@@ -65,9 +66,8 @@ def _out_of_range(text: str, spec: Questions | Phrasings | Refusals) -> str | No
 
 
 def _offspring(row: Row, number: int, prompt: str, completion: str) -> Row:
-    return row._replace(
-        id=f"{row.id}~{number + 1}", input=prompt, target=completion, group=row.group or fold(row.id), generated=True
-    )
+    written = row._replace(id=f"{row.id}~{number + 1}", input=prompt, target=completion, generated=True)
+    return written._replace(group=row.group or fold(row.id), origin=row.input)
 
 
 def _questions(
@@ -111,7 +111,8 @@ def _judge(experiment: "Experiment", judge: str, drafts: list[tuple[Draft, Waits
     verdicts = consult(experiment.book, experiment.candidate(judge), question, cases) if cases else []
     reasons = {"partly": "the text answers only part of the question", "no": "the text does not answer the question"}
     for (draft, _), verdict in zip(drafts, verdicts, strict=True):
-        draft.rejected, draft.detail = verdict.cause or reasons.get(verdict.value or ""), verdict.reasoning
+        if not verdict.waits:
+            draft.rejected, draft.detail = verdict.cause or reasons.get(verdict.value or ""), verdict.reasoning
     return waits_of(verdicts)
 
 
@@ -139,13 +140,15 @@ def _refusals(
         draft = Draft(_offspring(row, number, row.input, text := answer.value or ""))
         invented = invented_figures(text, row.whole_prompt)
         draft.detail = ", ".join(invented)
-        draft.rejected = (
+        rejected = (
             _unwritten(answer)
+            or ("it repeats itself" if repetition(text) > LOOP_THRESHOLD else None)
             or (None if declines(text) else "it does not decline in so many words")
             or ("it gives a figure that is not in the prompt" if invented else None)
             or _out_of_range(text, spec)
             or _off_axis(text, axis, axes)
         )
+        draft.rejected = None if answer.waits else rejected
         drafts.append(draft)
     return drafts, waits_of(answers)
 

@@ -114,6 +114,7 @@ class Book:
         self.upto = last_answer_id(db) if window.upto is None else window.upto
         self.missing: dict[Need, Work] = {}
         self._awaited: dict[str, Waits] = {}
+        self._noted: list[Call] | None = None
         self._after = NOTHING
         self._kind = "ask"
 
@@ -124,6 +125,14 @@ class Book:
             yield
         finally:
             self._after, self._kind = outer
+
+    @contextmanager
+    def noting(self, calls: list[Call]) -> Iterator[None]:
+        outer, self._noted = self._noted, calls
+        try:
+            yield
+        finally:
+            self._noted = outer
 
     def later(self, waits: Waits) -> AbstractContextManager[None]:
         """Within this, requests are only a forecast: which are really needed depends on `waits`."""
@@ -147,6 +156,8 @@ class Book:
                 reply = stored.reply
                 scored = (None, None) if reply.cause else (reply.text, reply.probabilities)
                 answers.append(Answer(*scored, reply.cause, NOTHING, (Call(model, stored),)))
+        if self._noted is not None:
+            self._noted += [call for answer in answers if answer for call in answer.calls]
         pending = Answer()
         if missing:
             need = self.expect_of(model, NOTHING, subject)

@@ -8,7 +8,7 @@ from gatelab.jobs.candidates.base import Candidate, Question
 from gatelab.jobs.candidates.kinds import build_candidate, build_model
 from gatelab.jobs.families.family import Family
 from gatelab.jobs.families.sources import starting_rows
-from gatelab.jobs.plan.book import NOTHING, Book, Waits
+from gatelab.jobs.plan.book import NOTHING, Book, Call, Waits
 from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.jobs.steps.benches import Timed
@@ -41,6 +41,8 @@ class Experiment:
         self.lab = snapshot.lab
         self.folder = folder
         self.book = book
+        self.calls_to_make: dict[str, list[Call]] = {}
+        """The answers that each ledger and family rests on."""
         self._worked_out: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, work_out: Callable[[], T], kind: str = "ask") -> T:
@@ -54,10 +56,14 @@ class Experiment:
         return self.once(("candidate", name), lambda: build_candidate(self, name))
 
     def ledger(self, name: str) -> Ledger:
-        return self.once(("ledger", name), lambda: Ledger(self, name), kind="label")
+        return self.once(("ledger", name), lambda: self._noting_calls(Ledger, name), kind="label")
 
     def family(self, name: str) -> Family:
-        return self.once(("family", name), lambda: Family(self, name), kind="write")
+        return self.once(("family", name), lambda: self._noting_calls(Family, name), kind="write")
+
+    def _noting_calls(self, make: Callable[["Experiment", str], T], name: str) -> T:
+        with self.book.noting(self.calls_to_make.setdefault(name, [])):
+            return make(self, name)
 
     def corpus(self, name: str) -> Refresh:
         return self.once(("corpus", name), lambda: Refresh(self, name))
@@ -120,7 +126,8 @@ class Experiment:
         rows, waits = self.declared_rows(source), NOTHING
         if self.lab.derived(name):
             made = self.ledger(name) if name in self.lab.labels else self.family(name)
-            if not (waits := made.waits):
+            # An unfinished family's rows are stand-ins, but as many as it may have.
+            if not (waits := made.waits) or name in self.lab.families:
                 rows = [row for row in made.admitted if split is None or row.split == fold(split)]
         return Rows(
             with_option_targets(rows, self.question(choice).names, f"[choices.{choice}]") if choice else rows, waits
@@ -132,10 +139,9 @@ class Experiment:
         if name in self.lab.labels:
             return digest(self.ledger(name).content, fold(split or ""))
         rows = self.declared_rows(source)
-        said = digest(sorted((row.input, fold(row.target), row.group, *row.earlier) for row in rows))
-        return (
-            digest(said, self.family(name).content(rows, split and fold(split))) if name in self.lab.families else said
-        )
+        spelt = str if name in self.lab.families else fold
+        said = digest(sorted((row.input, spelt(row.target), row.group, *row.earlier) for row in rows))
+        return digest(said, self.family(name).content(rows)) if name in self.lab.families else said
 
     def rows_to_fit_on(self, source: str) -> Rows:
         """Return the rows that may serve as examples, or for calibration."""

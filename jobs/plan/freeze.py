@@ -54,7 +54,8 @@ def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names:
             raise refusal(f"[{section}.{name}]", error) from None
     fitted = [*snapshot.lab.train.values(), *snapshot.lab.candidates.values()]
     if snapshot.sealed and any(reference.role == "rows" for table in fitted for reference in table.references()):
-        texts = [row.input for dataset in data.values() for row in dataset.rows]
+        texts = [text for dataset in data.values() for row in dataset.rows for text in row.exposes]
+        texts += [row.input for rows in snapshot.documents.values() for row in rows]
         texts += [text for table in snapshot.operations.values() for operation in table for text in operation.examples]
         snapshot.nearly_sealed = datasets.nearly_sealed(db, texts)
     if any(map(lab.cluster_for, snapshot.lab.train.values())) and not find_spec("ray"):
@@ -95,7 +96,9 @@ class _Freezer:
                 freeze_model(snapshot, name, self._root, self._remember)
             case Corpus():
                 self._weights(table.embedder)
-                corpus = freeze_corpus(self._root, name, table, snapshot.weights[table.embedder], self._db)
+                corpus = freeze_corpus(
+                    self._root, name, table, snapshot.weights[table.embedder], Seals(snapshot.sealed), self._db
+                )
                 snapshot.corpora[name] = corpus
                 if any(split_source(family.data)[0] == name for family in snapshot.lab.families.values()):
                     snapshot.documents[name] = document_rows(corpus, table)

@@ -1,6 +1,10 @@
 """Keeps held-out rows away from whatever is fitted: training, examples and calibration."""
 
+from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+from sqlite_utils import Database
 
 from gatelab.store.data.datasets import group_key
 from gatelab.store.data.resemblance import remembered_resembling
@@ -10,6 +14,8 @@ from gatelab.store.lab.references import underlying_data
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
+
+LONG_KEY = 100
 
 
 def unlike_held_out(experiment: "Experiment", source: str, rows: list[Row], spare_own_splits: bool) -> list[Row]:
@@ -24,15 +30,34 @@ def unlike_held_out(experiment: "Experiment", source: str, rows: list[Row], spar
     tables = [(name, dataset.rows) for name, dataset in snapshot.data.items()]
     tables += [(underlying_data(lab, name), experiment.declared_rows(name)) for name in lab.templates()]
     held_out = [
-        row.essence
+        row
         for name, rows_of_table in tables
         for row in rows_of_table
         if (row.split in snapshot.data[name].held_out and (name not in same_file or row.split not in spared))
         or (name != own and name in snapshot.test_only)
     ]
-    leaks = set(remembered_resembling(experiment.book.db, [row.essence for row in rows], held_out))
-    nearly_sealed = Seals(snapshot.nearly_sealed)
-    return [row for index, row in enumerate(rows) if index not in leaks and row.essence not in nearly_sealed]
+    leaks, nearly_sealed = giving_away(experiment.book.db, rows, held_out), Seals(snapshot.nearly_sealed)
+    return [row for index, row in enumerate(rows) if index not in leaks and not nearly_sealed.hold(row)]
+
+
+def giving_away(db: Database, rows: list[Row], held_out: list[Row]) -> set[int]:
+    """Return the indices of the rows that would show a held-out row, or its reference answer."""
+
+    def alike(texts_of: Callable[[Row], list[str]], others: list[str]) -> set[int]:
+        owners = [(index, text) for index, row in enumerate(rows) for text in texts_of(row)] if others else []
+        return {owners[at][0] for at in remembered_resembling(db, [text for _, text in owners], others)}
+
+    plain, templated = ([row.input for row in held_out if bool(row.gist) == kind] for kind in (False, True))
+    # A short key is a label, and one that several rows share is a stock answer.
+    keyed = Counter(
+        target for target, _ in {(row.target, row.place) for row in held_out if len(row.target) >= LONG_KEY}
+    )
+    return (
+        alike(lambda row: row.exposes, [text for row in held_out for text in row.known_by])
+        | alike(lambda row: [row.input] * bool(row.gist), plain if any(row.gist for row in rows) else [])
+        | alike(lambda row: [] if row.gist else row.exposes, templated)
+        | alike(lambda row: [row.target], sorted(target for target, count in keyed.items() if count == 1))
+    )
 
 
 def fit_for_training(

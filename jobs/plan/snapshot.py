@@ -54,6 +54,10 @@ class FrozenCorpus(_Frozen):
     """Documents whose URL an earlier one has."""
     skipped: int
     """Files of other kinds."""
+    empty: list[str]
+    """Files, or rows of them, that gave no text."""
+    sealed: list[str]
+    """The URLs of documents that are sealed rows."""
 
 
 class Incumbent(_Frozen):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gatelab.jobs.steps.benches import BenchReport
+from gatelab.store.lab.expansion import ON
 from gatelab.store.lockfile import Amendment, BestLearned, Promotion
 
 Verdict = Literal["pass", "fail", "undecided"]
@@ -152,5 +153,8 @@ class Scorecard:
 
     @property
     def exit_status(self) -> int:
-        verdicts = {card.verdict for card in self.challengers.values()}
-        return 0 if "pass" in verdicts else 1 if verdicts == {"fail"} else 3
+        """A candidate must pass on each of its surfaces."""
+        verdicts: dict[str, set[Verdict]] = {}
+        for name, card in self.challengers.items():
+            verdicts.setdefault(name.partition(ON)[0], set()).add(card.verdict)
+        return 0 if {"pass"} in verdicts.values() else 1 if all("fail" in own for own in verdicts.values()) else 3

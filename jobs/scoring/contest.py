@@ -15,7 +15,7 @@ from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import JUDGED, PER_OPTION, Criterion, MetricName
 from gatelab.store.lab.generative import WrittenSuite
-from gatelab.store.lab.references import primary_metric, refusal
+from gatelab.store.lab.references import has_recorded_judge, primary_metric, refusal
 from gatelab.store.lab.schema import ChoiceSuite
 
 
@@ -46,7 +46,11 @@ class Contest:
         self._refuse_calibration_on_its_rows()
         self.promoted = experiment.snapshot.incumbents.get(gate)
         self.incumbent_problem = "the copy that was kept is gone"
+        self.has_recorded_judge = any(has_recorded_judge(experiment.lab, suite) for suite in spec.suites)
         self.incumbent = self._incumbent()
+        judged = [each for name in spec.candidates for each in (self.entrants[name], self.opponent(name))]
+        if self.has_recorded_judge and self.incumbent not in judged:
+            self.incumbent, self.incumbent_problem = None, "the recorded judge never saw its answers"
         self.bouts = self._bouts_with_the_incumbent()
         written = [suite for name in spec.suites if isinstance(suite := experiment.lab.suites[name], WrittenSuite)]
         self.calibrations = {name: calibration(experiment, name) for suite in written for name in suite.calibrations}

@@ -111,7 +111,9 @@ class Entrant:
             rows, waits = suite_rows(self._experiment, suite)
             if sitting.spec.in_sample or waits:
                 continue
-            if found := remembered_resembling(self._experiment.book.db, [row.essence for row in rows], seen):
+            texts = [(at, text) for at, row in enumerate(rows) for text in dict.fromkeys([row.input, *row.known_by])]
+            alike = remembered_resembling(self._experiment.book.db, [text for _, text in texts], seen)
+            if found := sorted({texts[index][0] for index in alike}):
                 findings.append(
                     f"it was trained on, or has as examples, {len(found)} of the rows of {suite}, such as "
                     f"{rows[found[0]].place}. Take those, and their near-repeats, out of what it learns from"

@@ -54,7 +54,7 @@ def side(written: str, columns: Sequence[str] = ()) -> str | None:
     """Read a person's or a recorded judge's pick: A, B or tie, 1, 2 or 0, or the name of an answer's column."""
     spellings = {name: name for name in (FIRST, SECOND, TIE)} | _OTHER_SPELLINGS
     spellings |= dict(zip(columns, (FIRST, SECOND), strict=False))
-    return spellings.get(named_option(written, list(spellings)) or "")
+    return spellings.get(named_option(written.removesuffix(".0"), list(spellings)) or "")
 
 
 class Judge:

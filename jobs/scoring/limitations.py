@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from gatelab.backends.models import Retriever
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.recorded import RecordedCandidate
+from gatelab.jobs.plan.leaks import LONG_KEY
 from gatelab.jobs.scoring.card import CandidateCard
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.entrant import tested_rows
@@ -13,11 +15,11 @@ from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import calls_of
 from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.training import Training
-from gatelab.store.content import digest
+from gatelab.store.content import bare_words, digest
 from gatelab.store.errors import listing
 from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.generative import Written, WrittenSuite
-from gatelab.store.lab.references import closure, underlying_data
+from gatelab.store.lab.generative import WrittenSuite
+from gatelab.store.lab.references import closure, underlying_data, writing_family
 from gatelab.store.lab.schema import Rule
 from gatelab.store.lockfile import LockFile
 
@@ -29,6 +31,7 @@ def limitations(contest: Contest, cards: dict[str, CandidateCard], lock: LockFil
         *_of_keys(contest),
         *_of_training(contest),
         *_of_judges(contest),
+        *_of_retrieval(contest),
         *_of_answers(contest, cards),
         *_of_history(contest, lock),
     ]
@@ -40,7 +43,7 @@ def _of_keys(contest: Contest) -> Iterator[str]:
     for suite in (lab.suites[name] for name in contest.spec.suites if not lab.suites[name].in_sample):
         name = split_source(suite.data)[0]
         writers |= set(data.written_by if (data := lab.data.get(underlying_data(lab, name))) else ())
-        if isinstance(written := lab.families.get(name), Written):
+        if written := writing_family(lab, name):
             yield f"The rows of {suite.data} were written by {written.writer}."
             writers |= closure(lab, [written.writer]) & {*lab.models, *lab.candidates, *lab.train}
         if name in lab.labels:
@@ -100,6 +103,9 @@ def _of_judges(contest: Contest) -> Iterator[str]:
         own = {name: spec for name, spec in suites.items() if spec.judge == judge}
         if bare := [name for name, spec in own.items() if not spec.calibrations]:
             yield f"The judge {judge} was never calibrated for {listing(bare)}, so it cannot show parity."
+        for each in dict.fromkeys(name for spec in own.values() for name in spec.calibrations):
+            if writers := lab.data[underlying_data(lab, lab.calibrations[each].data)].written_by:
+                yield f"The labels of the calibration {each} were written by {listing(writers)}."
         weights = _weights_of(experiment.candidate(judge))
         if kin := [name for name, entrant in contest.entrants.items() if weights & _weights_of(entrant.candidate)]:
             yield f"The judge {judge} is also the model behind {listing(kin)}, and may favour its own answers."
@@ -107,6 +113,15 @@ def _of_judges(contest: Contest) -> Iterator[str]:
             rubrics = {contest.calibrations[each].judge.rubric for each in spec.calibrations}
             if rubrics and Judge(experiment, spec, lab.suites[name].kind).rubric not in rubrics:
                 yield f"The judge {judge} was calibrated under another rubric than that of {name}."
+
+
+def _of_retrieval(contest: Contest) -> Iterator[str]:
+    for name, entrant in contest.entrants.items():
+        if any(isinstance(model, Retriever) for model in entrant.candidate.models()):
+            pairs = [pair for s in entrant.sittings.values() for pair in zip(s.rows, s.answers[0], strict=True)]
+            keyed = [(bare_words(row.target), answer) for row, answer in pairs if len(row.target) >= LONG_KEY]
+            if found := sum(key in bare_words(answer.evidence) for key, answer in keyed):
+                yield f"For {found} rows, {name} retrieved the reference answer itself."
 
 
 def _weights_of(candidate: Candidate) -> set[str]:

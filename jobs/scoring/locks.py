@@ -4,22 +4,24 @@ from typing import Any
 
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.contest import Contest, rows_digest
-from gatelab.jobs.scoring.suites import judge_of, suite_questions, tag_of
+from gatelab.jobs.scoring.suites import judge_of, suite_questions, suite_rows, tag_of
 from gatelab.store.content import digest, fold
 from gatelab.store.data.datasets import cuts_key
 from gatelab.store.db.runs import looks_at
 from gatelab.store.errors import LabError
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.generative import KeyedSuite
+from gatelab.store.lab.references import writing_family
 from gatelab.store.lab.schema import ChoiceSuite
 from gatelab.store.lockfile import GateLock, LockFile, Seal, Try
 
 _DIGEST = "sha256:"
 _OPPONENT = "opponent of "
+_WRITTEN = ": the rows that a model wrote"
 
 
 def definition(contest: Contest) -> dict[str, Any]:
-    spec = contest.spec
+    spec, experiment = contest.spec, contest.experiment
     locked: dict[str, Any] = {
         "criteria": sorted(criterion.canonical for criterion in contest.written_criteria),
         "primary": contest.primary and str(contest.primary),
@@ -30,15 +32,31 @@ def definition(contest: Contest) -> dict[str, Any]:
         "suites": sorted(spec.suites),
     }
     locked |= {"surfaces": spec.surfaces or None, "not valid": spec.not_valid}
+    for surface in spec.surfaces:
+        blocks = [experiment.snapshot.texts[block] for block in experiment.lab.surfaces[surface].system]
+        locked[f"surface {surface}"] = _DIGEST + digest(blocks)
+    if contest.has_recorded_judge:
+        contents = sorted(entrant.content for entrant in contest.entrants.values())
+        locked["what the recorded judge saw"] = _DIGEST + digest(contents)
     for name, opponent in spec.against.items():
         locked[_OPPONENT + name] = f"{opponent} ({contest.entrants[opponent].content[:12]})"
     for name, each in contest.calibrations.items():
         locked[f"calibration {name}"] = _DIGEST + each.content
     for suite in sorted(spec.suites):
-        locked |= {f"{suite}: {key}": value for key, value in suite_definition(contest.experiment, suite).items()}
+        locked |= {f"{suite}: {key}": value for key, value in suite_definition(experiment, suite).items()}
+        locked[suite + _WRITTEN] = _written_rows(experiment, suite)
     for bench in sorted(spec.benches):
         locked[f"{bench}: method"] = contest.experiment.lab.benches[bench].model_dump(exclude={"models", "bandwidth"})
     return {key: value for key, value in locked.items() if value not in (None, {})}
+
+
+def _written_rows(experiment: Experiment, suite: str) -> str | None:
+    """They are locked once they exist, or asking the writer again would deal the gate another hand."""
+    lab, spec = experiment.lab, experiment.lab.suites[suite]
+    if spec.in_sample or not writing_family(lab, spec.data):
+        return None
+    rows, waits = suite_rows(experiment, suite)
+    return None if waits else _DIGEST + digest(sorted((row.input, row.target) for row in rows))
 
 
 def suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
@@ -84,9 +102,11 @@ def suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
 def changes(contest: Contest, lock: GateLock) -> list[str]:
     before, now = lock.definition, definition(contest)
     changed = [key for key in dict.fromkeys([*before, *now]) if before.get(key) != now.get(key)]
-    # A candidate that joins brings its opponent, and one that leaves takes it along.
-    bound = {*(lock.entered or lock.verdicts)} & {*contest.spec.candidates}
-    changed = [key for key in changed if not key.startswith(_OPPONENT) or key.removeprefix(_OPPONENT) in bound]
+    # A candidate that leaves takes its opponent along.
+    changed = [
+        k for k in changed if not k.startswith(_OPPONENT) or k.removeprefix(_OPPONENT) in contest.spec.candidates
+    ]
+    changed = [key for key in changed if not key.endswith(_WRITTEN) or (key in before and key in now)]
     # Other rows have other keys and groups, which goes without saying.
     implied = {
         f"{key.removesuffix('rows')}{part}" for key in changed if key.endswith(": rows") for part in ("keys", "groups")
@@ -124,9 +144,8 @@ def lock_gate(contest: Contest, lock: LockFile) -> None:
             if other.verdicts and _DIGEST + contest.rows in other.definition.values()
         ]
         lock.gates[contest.gate] = GateLock(definition=definition(contest), earlier_gates=earlier)
-    own, now = lock.gates[contest.gate], definition(contest)
-    own.definition |= {key: value for key, value in now.items() if key.startswith(_OPPONENT)}
-    own.entered = list(dict.fromkeys([*(own.entered or own.verdicts), *contest.spec.candidates]))
+    written = {suite + _WRITTEN: _written_rows(contest.experiment, suite) for suite in contest.spec.suites}
+    lock.gates[contest.gate].definition |= {key: rows for key, rows in written.items() if rows}
 
 
 def record_tries(contest: Contest, lock: LockFile) -> None:

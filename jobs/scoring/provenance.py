@@ -17,6 +17,7 @@ from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.store.content import digest
 from gatelab.store.db.connection import recall
 from gatelab.store.db.runs import Run, time_taken
+from gatelab.store.lab.references import closure
 from gatelab.store.lockfile import LockFile
 
 
@@ -33,7 +34,11 @@ def calls_of(contest: Contest) -> list[Call]:
 
 
 def cost(contest: Contest, run: Run) -> Cost:
-    calls = calls_of(contest)
+    experiment = contest.experiment
+    for_data = [
+        call for name in closure(experiment.lab, [contest.gate]) for call in experiment.calls_to_make.get(name, ())
+    ]
+    calls = list({call.stored.id: call for call in (*calls_of(contest), *for_data)}.values())
     replies = [call.stored.reply for call in calls]
     priced = [call.cost or 0 for call in calls if isinstance(call.model, Endpoint) and call.model.spec.price]
     trainings = [training for entrant in contest.entrants.values() for training in entrant.trainings]

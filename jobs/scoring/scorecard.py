@@ -20,6 +20,7 @@ from gatelab.store.content import digest
 from gatelab.store.data.rows import groups_of
 from gatelab.store.db.runs import Run
 from gatelab.store.lab.criteria import OUTCOMES, Criterion, MetricName
+from gatelab.store.lab.expansion import ON
 from gatelab.store.lab.references import headline_metric
 from gatelab.store.lab.schema import ChoiceSuite, Lab
 from gatelab.store.lockfile import BestLearned, LockFile
@@ -39,12 +40,7 @@ def scorecard(contest: Contest, lock: LockFile, run: Run) -> Scorecard:
         _correct(contest, lock, {name: (contest.incumbent, card.versus_service) for name, card in cards.items()})
     for name, card in cards.items():
         card.in_service = card.content == promoted.content if promoted else name == contest.spec.control
-        card.promotable, card.grounds = _standing(
-            contest,
-            card,
-            name in (*contest.spec.candidates, contest.spec.control),
-            promoted.content if promoted else None,
-        )
+        card.promotable, card.grounds = _standing(contest, cards, name, promoted.content if promoted else None)
     return Scorecard(
         gate=contest.gate,
         control=contest.spec.control,
@@ -207,15 +203,22 @@ def _correct(contest: Contest, lock: LockFile, found: dict[str, tuple[Entrant | 
         comparison.p_holm = holm(p, list(p_values.values()))
 
 
-def _standing(contest: Contest, card: CandidateCard, challenger: bool, promoted: str | None) -> tuple[bool, str]:
+def _standing(contest: Contest, cards: dict[str, CandidateCard], name: str, promoted: str | None) -> tuple[bool, str]:
     """Say whether a candidate may be promoted, and why."""
+    card, (plain, _, surface) = cards[name], name.partition(ON)
     then = contest.promoted.content if contest.promoted else None
     if card.in_service:
         return False, "it is in service"
-    if not challenger:
+    if name not in (*contest.spec.candidates, contest.spec.control):
         return False, "it entered only as an opponent"
     if card.verdict != "pass":
         return False, "it has not passed"
+    if surface and surface != contest.spec.surfaces[0]:
+        return False, f"what goes into service is {plain}{ON}{contest.spec.surfaces[0]}"
+    if short := next(
+        (n for n, other in cards.items() if n.partition(ON)[0] == plain and other.verdict != "pass"), None
+    ):
+        return False, f"{short} has not passed"
     if promoted != then:
         return False, "what is in service changed after this run"
     if not contest.promoted and not contest.control:

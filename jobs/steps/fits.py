@@ -35,4 +35,4 @@ class Fit:
         return digest("swept", self.sweep.content, self.number) if self.sweep else None
 
     def seen_texts(self) -> list[str]:
-        return [row.essence for row in self.sweep.rows] if self.sweep else []
+        return [text for row in self.sweep.rows for text in row.exposes] if self.sweep else []

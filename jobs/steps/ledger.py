@@ -174,7 +174,9 @@ def _unless_trained_on(source: Candidate, rows: list[Row], votes: list[Answer]) 
     """A source that learned a row's label is not blind to it."""
     taught = {text for part in source.whole() if part.training for text in part.training.seen_texts()}
     sighted = Answer(cause="the source was trained on this row")
-    return [sighted if row.input in taught and not vote.waits else vote for row, vote in zip(rows, votes, strict=True)]
+    return [
+        sighted if row.known_by[0] in taught and not vote.waits else vote for row, vote in zip(rows, votes, strict=True)
+    ]
 
 
 def _one_vote(answers: list[Answer]) -> Answer:

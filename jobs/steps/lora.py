@@ -101,8 +101,7 @@ class LoraTraining:
         return Weights(str(self.folder), files or f"untrained {self.content}", on_hub=False, recipe=self.content)
 
     def seen_texts(self) -> list[str]:
-        own = dict.fromkeys(text for row in self.rows for text in (row.input, row.essence))
-        return [*own, *self.fit.seen_texts()]
+        return [*(text for row in self.rows for text in row.exposes), *self.fit.seen_texts()]
 
     def run(self, progress: Progress) -> None:
         from gatelab.backends.elsewhere.steps import OUR_LIBRARIES, TORCH_LIBRARIES, Step, within_reach

@@ -41,6 +41,8 @@ class CorpusReport:
     documents: int
     repeats: int
     skipped: int
+    empty: list[str]
+    sealed: int
     changes: Changes | None
     """None where it was up to date."""
 
@@ -66,7 +68,8 @@ class Refresh:
 
     def report(self) -> CorpusReport:
         changes = _changes().validate_json(self._done.text or "") if self._done else None
-        return CorpusReport(self.name, self._corpus.documents, self._corpus.repeats, self._corpus.skipped, changes)
+        facts = self._corpus.model_dump(include={"documents", "repeats", "skipped", "empty"})
+        return CorpusReport(self.name, **facts, sealed=len(self._corpus.sealed), changes=changes)
 
     def run(self, progress: Progress) -> None:
         spec, corpus, changes = self._spec, self._corpus, Changes()
@@ -75,6 +78,7 @@ class Refresh:
         with opened(corpus.address) as home:
             before, held = home.state(), home.hashes()
             drop = held.keys() - documents.keys() if corpus.folder and spec.prune else set()
+            drop |= held.keys() & set(corpus.sealed)
             hashes = {url: held[url] for url in held.keys() - drop} | {url: d.hash for url, d in documents.items()}
             if (after := version_of(hashes, corpus.embedding, spec.chunk_size)).version != corpus.version:
                 raise WorkError(

@@ -125,6 +125,7 @@ class Training:
         self.base = None if isinstance(spec, Words) or not spec.base else experiment.snapshot.weights[spec.base]
         self.needs_card = self.base is not None
         self.reads_options = isinstance(spec, EncoderSettings) and spec.reads_options and self.base is not None
+        self.rows: list[Row] = []
         self.examples: list[tuple[str, str]] = []
         self.left_out: dict[str, int] = {}
         self.model: DecisionModel | None = None
@@ -160,8 +161,8 @@ class Training:
                 raise refusal(f"[train.{self.name}] first", f"{option!r} is not an option. {suggest(option, names)}")
 
     def _examples(self, rows: list[Row]) -> list[tuple[str, str]]:
-        usable, self.left_out = fit_for_training(self._experiment, self.spec.data, rows)
-        examples = sorted((row.input, row.target) for row in usable)
+        self.rows, self.left_out = fit_for_training(self._experiment, self.spec.data, rows)
+        examples = sorted((row.input, row.target) for row in self.rows)
         if len({fold(target) for _, target in examples}) < 2:
             why = "".join(f", {count} {reason}" for reason, count in self.left_out.items() if count)
             raise refusal(
@@ -184,7 +185,7 @@ class Training:
         return digest("trained", self._recipe, self._experiment.rows_content(self.spec.data), rows)
 
     def seen_texts(self) -> list[str]:
-        return [*(text for text, _ in self.examples), *self.fit.seen_texts()]
+        return [*(text for row in self.rows for text in row.exposes), *self.fit.seen_texts()]
 
     def run(self, progress: Progress) -> None:
         from gatelab.backends.local.decisions.step import fitting_step

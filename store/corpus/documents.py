@@ -13,7 +13,7 @@ from gatelab.store.files import read_text
 
 _PAGES = (".md", ".markdown", ".txt", ".rst", ".html", ".htm")
 _TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
-_FRONT_MATTER = re.compile(r"\A---\n((?:[\w-]+:.*\n)(?:.*\n)*?)---(?:\n|\Z)")
+_FRONT_MATTER = re.compile(r"\A---[ \t]*\n((?:(?:#.*|[ \t]*)\n)*[\w-]+:.*\n(?:.*\n)*?)---[ \t]*(?:\n|\Z)")
 _UNSEEN = ("script", "style", "nav", "footer", "template", "noscript", "svg", "title")
 _BLOCKS = re.compile(r"p|div|h\d|li|tr|br|section|article|blockquote|pre|table|dt|dd")
 
@@ -30,14 +30,20 @@ def document_files(path: Path) -> tuple[list[Path], int]:
 
 
 def read_documents(file: Path, top: Path, base_url: str) -> list[Document]:
+    """One that gave no text is there too, with none."""
     relative = file.relative_to(top).as_posix() if top.is_dir() else file.name
     by_place = f"{base_url.rstrip('/')}/{relative}" if base_url else relative
-    found = _rows(file) if file.suffix.lower() in _TABLES else [_page(file, by_place)]
-    return [
-        Document(plain_url(urljoin(by_place, url) if url.startswith("/") else url), title, text)
-        for url, title, text in found
-        if text
-    ]
+    if file.suffix.lower() not in _TABLES:
+        url, title, text = _page(file)
+        return [Document(plain_url(urljoin(by_place, url)), title, text)]
+    try:
+        return [
+            Document(plain_url(urljoin(base_url, url) if url[0] == "/" else url), *rest) for url, *rest in _rows(file)
+        ]
+    except LabError:
+        if file == top or file.suffix.lower() != ".json":
+            raise
+        return [Document(plain_url(by_place), "", "")]  # a mirror's own manifest, say
 
 
 def plain_url(url: str) -> str:
@@ -63,19 +69,19 @@ def _rows(file: Path) -> Iterator[tuple[str, str, str]]:
         yield row
 
 
-def _page(file: Path, by_place: str) -> tuple[str, str, str]:
+def _page(file: Path) -> tuple[str, str, str]:
     text = read_text(file)
     if file.suffix.lower().startswith(".htm"):
         page = _Page()
         page.feed(text)
         page.close()
         paragraphs = (" ".join(part.split()) for part in "".join(page.parts).split("\0"))
-        return page.url or by_place, cell_text(page.title), cell_text("\n\n".join(filter(None, paragraphs)))
+        return page.url, cell_text(page.title), cell_text("\n\n".join(filter(None, paragraphs)))
     front = _FRONT_MATTER.match(text := text.lstrip())
     fields = {
         key: value.strip().strip("\"'") for key, value in re.findall(r"(?m)^(\w+):(.*)", front[1] if front else "")
     }
-    return fields.get("url") or by_place, fields.get("title", ""), cell_text(text[front.end() if front else 0 :])
+    return fields.get("url", ""), fields.get("title", ""), cell_text(text[front.end() if front else 0 :])
 
 
 class _Page(HTMLParser):
@@ -88,6 +94,8 @@ class _Page(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag == "link" and dict(attrs).get("rel") == "canonical":
             self.url = dict(attrs).get("href") or ""
+        if tag in ("main", "article", "body"):  # what is still open was never closed
+            self._within.clear()
         self._within += [tag] if tag in _UNSEEN else []
         self.parts.append("\0" if _BLOCKS.fullmatch(tag) else " " if tag in ("td", "th") else "")
 

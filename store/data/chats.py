@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gatelab.store.data.tables import Sheet, cell_text
-from gatelab.store.errors import LabError
+from gatelab.store.errors import LabError, suggest
 
 Turns = tuple[tuple[str, str], ...]
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -29,6 +29,8 @@ def read_chats(sheet: Sheet) -> list[Chat]:
     chats = []
     for index, cells in enumerate(zip(sheet.column("prompt"), sheet.optional_column("completion"), strict=True)):
         place = sheet.place(index)
+        if not cells[0]:
+            raise LabError(f"{place}: prompt is empty. Fill it in, or delete the row.")
         chats.append(_chat([*_turns(cells[0], "user", place), *_turns(cells[1], "assistant", place)], place))
     return chats
 
@@ -47,8 +49,12 @@ def _turns(cell: str, role: str | None, place: str) -> list[tuple[str, str]]:
         content, spoken_by = message.get("content"), _ROLES.get(str(message["role"]).strip().lower())
         parts = content if isinstance(content, list) else [{"text": content}]
         is_text = all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts)
-        if not spoken_by or not is_text or message.get("tool_calls"):
-            raise LabError(f"{place}: only the text of system, user and assistant messages is taken. Remove the rest.")
+        if not spoken_by:
+            raise LabError(
+                f"{place}: the role {message['role']!r} is not taken. {suggest(str(message['role']), _ROLES)}"
+            )
+        if not is_text or message.get("tool_calls"):
+            raise LabError(f"{place}: a message's `content` is missing, or is not text. Mend it, or delete the row.")
         turns.append((spoken_by, cell_text("\n".join(part["text"] for part in parts))))
     return turns
 

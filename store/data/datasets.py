@@ -33,12 +33,12 @@ class Datasets:
         self._sealed_texts: list[str] = []
         self._sealed_places: set[tuple[Path, str]] = set()
         for name, dataset in whole.items():
-            sealed = [row for row in dataset.rows if row.input in self.seals]
+            sealed = [row for row in dataset.rows if self.seals.hold(row)]
             places = {row.place for row in sealed}
             self.open[name] = dataset._replace(
                 rows=[r for r in dataset.rows if r.place not in places], sealed_rows=len(sealed)
             )
-            self._sealed_texts += [row.input for row in sealed]
+            self._sealed_texts += [row.input for row in sealed if row.input in self.seals]
             self._sealed_places |= {(self._path(lab.data[name]).resolve(), place) for place in places}
 
     def _path(self, spec: Data) -> Path:
@@ -60,9 +60,7 @@ class Datasets:
         # Other columns of a sealed row are another text, so it is also known by its place and its split.
         file, splits = path.resolve(), {split for dataset in self.open.values() for split in dataset.sealed}
         kept = [
-            r
-            for r in rows
-            if not (r.input in self.seals or r.split in splits or (file, r.place) in self._sealed_places)
+            r for r in rows if not (self.seals.hold(r) or r.split in splits or (file, r.place) in self._sealed_places)
         ]
         return kept, len(rows) - len(kept)
 

@@ -22,11 +22,18 @@ class Row(NamedTuple):
     """A chat's messages before the input, each a role and its text."""
     gist: str = ""
     """Of a templated input, what was filled in."""
+    origin: str = ""
+    """The input of the row that a family made it from."""
 
     @property
-    def essence(self) -> str:
-        """What leak checks compare. A long template would make all its rows look alike."""
-        return self.gist or self.input
+    def known_by(self) -> list[str]:
+        """The texts that tell it from other rows. A long template would make all its rows look alike."""
+        return list(dict.fromkeys(filter(None, [self.gist or self.input, self.origin])))
+
+    @property
+    def exposes(self) -> list[str]:
+        """The texts of rows that whoever reads this one has seen."""
+        return [*self.known_by, *(text for role, text in self.earlier if role == "user")]
 
     @property
     def whole_prompt(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gatelab.store.content import digest, fold
+from gatelab.store.data.rows import Row
 
 
 def text_digest(text: str) -> str:
@@ -12,6 +13,9 @@ def text_digest(text: str) -> str:
 class Seals:
     def __init__(self, digests: Iterable[str]) -> None:
         self.digests = set(digests)
+
+    def hold(self, row: Row) -> bool:
+        return bool(self.digests) and any(text in self for text in row.exposes)
 
     def __contains__(self, text: str) -> bool:
         return bool(self.digests) and text_digest(text) in self.digests

@@ -101,13 +101,11 @@ def time_taken(db: Database, goal: str, upto: int, subjects: list[str]) -> tuple
     """
     own = "select id from runs where id <= :upto and exists (select 1 from json_each(goals) where value = :goal)"
     values = {"goal": goal, "upto": upto, "subjects": json.dumps(subjects)}
+    apart = f"run <= :upto and run not in ({own}) and subject in (select value from json_each(:subjects))"
     spans = f"select max(finished) - min(submitted) as span from jobs where run in ({own}) group by run"
-    held = db.execute(
-        f"select cards, total(seconds) from jobs where cards != '[]' and (run in ({own}) or "
-        "(run <= :upto and subject in (select value from json_each(:subjects)))) group by cards",
-        values,
-    )
-    return db.execute(f"select total(span) from ({spans})", values).fetchone()[0], dict(held)
+    wall = db.execute(f"select total(span) from ({spans} union all select seconds from jobs where {apart})", values)
+    held = f"select cards, total(seconds) from jobs where cards != '[]' and (run in ({own}) or {apart}) group by cards"
+    return wall.fetchone()[0], dict(db.execute(held, values))
 
 
 def record_look(db: Database, rows: str, content: str, candidate: str) -> None:

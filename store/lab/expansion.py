@@ -37,12 +37,29 @@ def expand(lab: "Lab") -> None:
     for name, suite in lab.suites.items():
         if isinstance(suite, WrittenSuite):
             # All of them, so that a poor one cannot be left out.
-            own = [n for n, each in lab.calibrations.items() if (each.judge, each.kind) == (suite.judge, suite.kind)]
+            own = [
+                n
+                for n, each in lab.calibrations.items()
+                if each.kind == suite.kind and _same(lab, each.judge, suite.judge)
+            ]
             if stray := next((named for named in suite.calibrations if named not in own), None):
                 raise ValueError(
                     f"[suites.{name}] {stray!r} is no {suite.kind} calibration of its judge. Leave it out."
                 )
             lab.suites[name] = suite.model_copy(update={"calibrations": own})
+
+
+def _same(lab: "Lab", one: str, other: str | None) -> bool:
+    """Another name for a judge is still that judge."""
+    from gatelab.store.lab.schema import Prompted
+
+    def plain(name: str) -> object:
+        spec = Prompted(kind="prompted", model=name) if lab.is_model(name) else lab.candidates.get(name, name)
+        if isinstance(spec, Prompted) and lab.is_model(spec.model):
+            return spec.fingerprint("model"), lab.model(spec.model)
+        return spec
+
+    return other is not None and plain(one) == plain(other)
 
 
 def _with_benches(lab: "Lab", gate: "Gate") -> "Gate":

@@ -12,7 +12,18 @@ from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import parse_share
 
 Role = Literal[
-    "rows", "table", "texts", "choice", "model", "weights", "candidate", "suite", "bench", "corpus", "calibration"
+    "rows",
+    "table",
+    "texts",
+    "choice",
+    "model",
+    "weights",
+    "candidate",
+    "suite",
+    "bench",
+    "corpus",
+    "calibration",
+    "surface",
 ]
 _MISPLACED = {
     "max_cost": "It is for the whole lab, so put it above the first table.",

@@ -10,6 +10,7 @@ from gatelab.store.lab.fields import Count, Names, Positive, Reference, Share, S
 from gatelab.store.lab.models import Decodes, VariableName
 from gatelab.store.lab.variation import Varied
 
+LOOP_THRESHOLD = 0.15
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}\n\"]+)\}")
 
 
@@ -167,7 +168,7 @@ class Tagged(Table):
 
 class WrittenSuite(Decodes, Judges, Tagged):
     data: str
-    loop_threshold: Share = 0.15
+    loop_threshold: Share = LOOP_THRESHOLD
     in_sample: bool = False
     calibrations: Names = Field(default=[])
     read: Count | None = None

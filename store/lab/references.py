@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 from gatelab.store.content import fold
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, Criterion, MetricName
 from gatelab.store.lab.fields import Role, split_source
+from gatelab.store.lab.generative import Written
 from gatelab.store.lab.schema import Gate, Lab, Person, Recorded
 
 _SECTIONS: dict[Role, tuple[str, ...]] = {
@@ -21,6 +23,7 @@ _SECTIONS: dict[Role, tuple[str, ...]] = {
     "model": ("models",),
     "weights": ("models",),
     "bench": ("benches",),
+    "surface": ("surfaces",),
     "candidate": ("candidates", "models", "train"),
     "suite": ("suites",),
 }
@@ -59,6 +62,17 @@ def underlying_data(lab: Lab, source: str) -> str:
     return underlying_data(lab, table.data) if (table := lab.derived(name)) else name
 
 
+def writing_family(lab: Lab, source: str) -> Written | None:
+    """Return the family, if any, whose model wrote these rows."""
+    table = lab.derived(split_source(source)[0])
+    return table if isinstance(table, Written) else writing_family(lab, table.data) if table else None
+
+
+def has_recorded_judge(lab: Lab, suite: str) -> bool:
+    parts = closure(lab, [getattr(lab.suites[suite], "judge", None) or ""])
+    return any(isinstance(lab.candidates.get(part), Recorded) for part in parts)
+
+
 def check_references(lab: Lab) -> None:
     sections: dict[str, str] = {}
     for section, name, _ in lab.entries():
@@ -80,6 +94,15 @@ def check_references(lab: Lab) -> None:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
         raise refusal(" -> ".join(error.args[1]), "these depend on each other in a circle. Break it.") from None
+    homes: dict[object, str] = {}
+    for name, corpus in lab.corpora.items():
+        home = (
+            (corpus.postgres_env, corpus.table or "corpus")
+            if corpus.postgres_env
+            else corpus.file and Path(corpus.file)
+        )
+        if home and homes.setdefault(home, name) != name:
+            raise refusal(f"[corpora.{name}]", f"{homes[home]} lives there too. Give each its own `table` or `file`.")
     for name, spec in lab.train.items():
         try:
             if spec.select:
@@ -132,9 +155,8 @@ def _check_gate(lab: Lab, gate: Gate) -> None:
         if criterion.against_control and criterion.metric.base in OUTCOMES:
             raise LabError(f"{criterion.metric} is against the opponent already. Compare it with a share.")
     for name in gate.suites:
-        judge = getattr(lab.suites[name], "judge", None)
         judged = list(filter(gate.opponent, gate.entrants)) if lab.suites[name].kind == "pairwise" else gate.entrants
-        if len(judged) > 1 and any(isinstance(lab.candidates.get(n), Recorded) for n in closure(lab, [judge or ""])):
+        if len(judged) > 1 and has_recorded_judge(lab, name):
             raise LabError(f"the judge of {name} is recorded, so it has one verdict for a row. Gate one candidate.")
     if gate.primary and str(primary_metric(lab, gate)) != gate.primary.strip():
         raise LabError(f"{gate.primary} cannot be `primary`: it is in-sample or has no paired test. Choose another.")

@@ -334,6 +334,7 @@ class Gate(Table):
         yield from (Reference("candidates", name, "candidate") for name in self.candidates)
         yield from (Reference("suites", name, "suite") for name in self.suites)
         yield from (Reference("benches", name, "bench") for name in self.benches)
+        yield from (Reference("surfaces", name, "surface") for name in self.surfaces)
         yield from (Reference("against", name, "candidate") for name in self.against.values())
         if self.control:
             yield Reference("control", self.control, "candidate")

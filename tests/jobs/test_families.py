@@ -130,6 +130,11 @@ def test_a_person_rejects_rows_of_a_sample(lab, tiny):
     assert "1 row to review" in lab("review", "f", "--audit", 3, stdin="q\n").err
     (rejected,) = exported(lab, "f-rejected")
     assert (rejected["reason"], rejected["completion"] in first.err) == ("a person rejected it", True)
+    assert " V3: " not in lab("review", "f", stdin="s\n" * 9).err
+    lab.edit("[families.f]", "[families.renamed]")
+    lab.edit('data = "f', 'data = "renamed')
+    assert lab("review", "renamed", "--again", "--json", stdin="q\n").json["kept"] == 11
+    assert lab("review", "renamed", "--again", "--json", stdin="keep\n").json["kept"] == 12
 
 
 CHAT = [

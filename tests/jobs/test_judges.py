@@ -82,7 +82,7 @@ def test_a_calibrated_judge_can_show_parity(lab, endpoint):
     head_to_head(lab, endpoint, 30, 30, people(lab), extra='margin = "15%"')
     assert lab.card()["calibrations"]["c"]["kappa"] == 1
     assert "parity" in lab("promote", "new").out
-    assert "Judges against people's labels" in lab("scorecard", "g").out
+    assert "Judges against known labels" in lab("scorecard", "g").out
 
 
 def test_loops_never_reach_the_judge_and_an_unreadable_verdict_is_unscored(lab, endpoint, tmp_path):

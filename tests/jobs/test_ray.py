@@ -115,7 +115,7 @@ def test_a_cancelled_lora_frees_its_node_and_a_retry_resumes(lab, cluster):
     transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=16, **sizes)).save_pretrained(lab.root / "lm")
     transformers.AutoTokenizer.from_pretrained(lab.root / "encoder", eos_token="[SEP]").save_pretrained(lab.root / "lm")
     lab.edit('kind = "encoder"\nbase = "encoder"', 'kind = "lora"\nbase = "lm"\nepochs = 40\nbatch_size = 1')
-    lab.edit('choice = "mode"\n\n', "\n")
+    lab.edit('"rows:train"\nchoice = "mode"', '"rows:train"')
     cluster.add_worker()
     lab("train", "t", "--detach")
     eventually(lambda: list(lab.root.glob(".gatelab/artifacts/*/checkpoint.safetensors")), 240)
