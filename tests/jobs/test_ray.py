@@ -112,7 +112,7 @@ def test_a_cancelled_lora_frees_its_node_and_a_retry_resumes(lab, cluster):
 
     declare(lab, "", cluster.table)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=16, **sizes)).save_pretrained(lab.root / "lm")
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).save_pretrained(lab.root / "lm")
     transformers.AutoTokenizer.from_pretrained(lab.root / "encoder", eos_token="[SEP]").save_pretrained(lab.root / "lm")
     lab.edit('kind = "encoder"\nbase = "encoder"', 'kind = "lora"\nbase = "lm"\nepochs = 40\nbatch_size = 1')
     lab.edit('"rows:train"\nchoice = "mode"', '"rows:train"')
