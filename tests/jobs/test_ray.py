@@ -119,7 +119,7 @@ def test_a_cancelled_lora_frees_its_node_and_a_retry_resumes(lab, cluster):
     cluster.add_worker()
     lab("train", "t", "--detach")
     eventually(lambda: list(lab.root.glob(".gatelab/artifacts/*/checkpoint.safetensors")), 240)
-    assert "loss" in eventually(lambda: lab.jobs()[0]["done"] and lab.jobs()[0]["note"])
+    eventually(lambda: "loss" in lab("jobs").out)
     lab("cancel", 1)
     eventually(lambda: not cluster.runners(), 10)
     lab("retry", 1)
