@@ -55,13 +55,17 @@ class Weights:
     def has(self, file: str) -> bool:
         if not self.on_hub:
             return Path(self.location, file).exists()
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import errors, hf_hub_download, list_repo_files, try_to_load_from_cache
 
         if (cached := try_to_load_from_cache(self.location, file, revision=self.revision)) is not None:
             return isinstance(cached, str)  # the cache also knows which files there are not
-        with _asking_the_hub(self.location), suppress(errors.RemoteEntryNotFoundError):
-            return bool(hf_hub_download(self.location, file, revision=self.revision))
-        return False
+        with _asking_the_hub(self.location):
+            try:
+                return bool(hf_hub_download(self.location, file, revision=self.revision))
+            except errors.RemoteEntryNotFoundError:
+                return False
+            except errors.LocalEntryNotFoundError:  # a mirror's 404 does not say what it is that is missing
+                return file in list_repo_files(self.location, revision=self.revision)
 
     def settings(self, file: str) -> dict[str, Any]:
         """Read a JSON file of the checkpoint, without fetching the rest."""

@@ -178,6 +178,11 @@ def test_pubmedqa_is_trained_merged_converted_served_and_gated_in_one_run(lab, p
     steps = [f"convert tuned to {form}" for form in ("one checkpoint", "GGUF", "Q8_0")]
     assert (found["train"]["tuned"]["rows"], jobs) == (100, ["train tuned", *steps, "ask tuned"])
     cards = found["gates"]["g"]["candidates"]
-    assert (cards["tuned"]["verdict"], cards["tuned"]["versus_control"]["s.match"]["gained"] > 0) == ("pass", True)
+    # The base rambles until it is cut off. The LoRA has learned to give a verdict and stop.
+    assert (cards["tuned"]["verdict"], cards["tuned"]["unscored"], bool(cards["base"]["unscored"])) == (
+        "pass",
+        {},
+        True,
+    )
     assert "llama-server" in found["gates"]["g"]["provenance"]["weights"]["tuned"]
     assert lab("check", "--json").json["stale"] == []
