@@ -139,6 +139,21 @@ cancel *args:
 retry *args:
     @{{ gatelab }} retry "$@"
 
+# Move a job to the front of the queue
+[no-cd, no-exit-message]
+front *args:
+    @{{ gatelab }} front "$@"
+
+# Start no more jobs
+[no-cd, no-exit-message]
+pause *args:
+    @{{ gatelab }} pause "$@"
+
+# Let a paused queue go on
+[no-cd, no-exit-message]
+resume *args:
+    @{{ gatelab }} resume "$@"
+
 # Run the tests
 test *args:
     .venv/bin/pytest --numprocesses 2 --dist loadgroup "$@"

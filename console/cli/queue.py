@@ -10,7 +10,7 @@ from gatelab.console.exports.document import Paragraph, Table, printable
 _SHOWN = 50
 _JSON_FIELDS = (
     *("id", "kind", "name", "state", "waiting", "error", "done", "total", "attempt", "priority", "after"),
-    *("submitted", "started", "finished"),
+    *("submitted", "started", "finished", "rate", "seconds_left"),
 )
 
 
@@ -111,3 +111,30 @@ def retry(job_id: int, detach: bool, as_json: bool) -> None:
         workspace.close_finished_runs()
     if as_json:
         emit_json({"jobs": ids})
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=int)
+def front(job_id: int) -> None:
+    """Move a queued job, and those that it waits for, to the front."""
+    from gatelab.jobs.api import queue
+
+    say(f"Now at the front: job {', '.join(map(str, queue.move_to_front(open_lab(), job_id)))}.")
+
+
+@click.command()
+def pause() -> None:
+    """Start no more jobs. Those that run go on."""
+    from gatelab.jobs.api import queue
+
+    queue.set_paused(open_lab(), True)
+    say("The queue is paused. Running jobs go on, and `gatelab resume` starts the others.")
+
+
+@click.command()
+def resume() -> None:
+    """Let a paused queue start jobs again."""
+    from gatelab.jobs.api import queue
+
+    queue.set_paused(open_lab(), False)
+    say("The queue goes on.")

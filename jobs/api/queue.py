@@ -1,13 +1,20 @@
 """Looking at the queue, and steering it."""
 
+import json
+import time
 from contextlib import suppress
 from pathlib import Path
 
+from gatelab.jobs.api.machine import diagnose
 from gatelab.jobs.api.running import wait_for
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
-from gatelab.store.db.jobs import ACTIVE, Job, get_job, jobs_by_id, select_jobs
+from gatelab.store.db.jobs import ACTIVE, Job, curve_of, get_job, jobs_by_id, select_jobs
 from gatelab.store.errors import LabError
+
+_DIAGNOSED_BYTES = 32 << 10
+# A job's end is timed a moment before others can see it.
+_COMMIT_SECONDS = 2
 
 
 def list_jobs(workspace: Workspace, most: int | None = None) -> list[Job]:
@@ -58,9 +65,50 @@ def retry(workspace: Workspace, job_id: int) -> list[int]:
     return client.retry(workspace.folder, workspace.db, job_id)
 
 
+def move_to_front(workspace: Workspace, job_id: int) -> list[int]:
+    return client.move_to_front(workspace.db, job_id)
+
+
+def set_paused(workspace: Workspace, paused: bool) -> None:
+    """A paused queue starts nothing, and what runs goes on."""
+    client.set_paused(workspace.folder, paused)
+    resume(workspace)
+
+
 def resume(workspace: Workspace) -> None:
     client.resume(workspace.folder, workspace.db)
 
 
 def worker_is_running(workspace: Workspace) -> bool:
     return client.worker_is_running(workspace.folder)
+
+
+def loss_curve(workspace: Workspace, job: Job) -> list[float]:
+    return curve_of(workspace.db, job.id, "loss")
+
+
+def why_it_failed(workspace: Workspace, job: Job) -> str:
+    """Return its error, and what a known signature in the end of its log adds to that."""
+    error, log = job.error or "", log_path(workspace, job)
+    if job.state != "failed" or "\nRemedy: " in error or not log.exists():
+        return error
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - _DIAGNOSED_BYTES, 0))
+        found = diagnose(file.read().decode(errors="replace"), workspace.folder.root)
+    return f"{found}\n{error}" if found.signature else error
+
+
+class JobList:
+    """Every job, newest first. After the first time, only those that may have changed are read."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[int, Job] = {}
+        self._read_at = 0.0
+
+    def read(self, workspace: Workspace) -> list[Job]:
+        since, self._read_at = self._read_at, time.time() - _COMMIT_SECONDS
+        unfinished = [job.id for job in self._jobs.values() if job.state in ACTIVE]
+        changed = "id > ? or finished > ? or state in ('queued', 'running') or id in (select value from json_each(?))"
+        found = select_jobs(workspace.db, changed, max(self._jobs, default=0), since, json.dumps(unfinished))
+        self._jobs |= {job.id: job for job in found}
+        return list(reversed(self._jobs.values()))

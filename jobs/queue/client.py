@@ -94,6 +94,32 @@ def cancel(db: Database, job_id: int) -> None:
         update_job(db, job.id, {"state": "queued"}, state="cancelled", waiting=None, finished=time.time())
 
 
+def is_paused(folder: LabFolder) -> bool:
+    return folder.flock("paused").exists()
+
+
+def set_paused(folder: LabFolder, paused: bool) -> None:
+    if paused:
+        folder.flock("paused").touch()
+    else:
+        folder.flock("paused").unlink(missing_ok=True)
+
+
+def move_to_front(db: Database, job_id: int) -> list[int]:
+    """Put a job, and those that it waits for, ahead of all others."""
+    with transaction(db):
+        job, active = get_job(db, job_id), active_jobs(db)
+        if job.state != "queued":
+            raise LabError(f"Cannot move {job.label}: it is {job.state}. Only a queued job has a place in the queue.")
+        needed, moved, priority = {job.id}, [], max(other.priority for other in active) + 1
+        for other in reversed(active):
+            if other.id in needed:
+                needed.update(other.after)
+                update_job(db, other.id, priority=priority)
+                moved.append(other.id)
+    return sorted(moved)
+
+
 def retry(folder: LabFolder, db: Database, job_id: int) -> list[int]:
     """Queue a job again under its own id, with what it needs and what was cancelled for want of it."""
     job = get_job(db, job_id)

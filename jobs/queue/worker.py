@@ -17,6 +17,7 @@ from huey.serializer import JSONSerializer
 
 from gatelab.backends.machine import processes
 from gatelab.backends.machine.cards import visible_setting
+from gatelab.jobs.queue.client import is_paused
 from gatelab.jobs.queue.environments import needs_secrets, restored
 from gatelab.jobs.queue.leases import Busy, Leases
 from gatelab.jobs.queue.mailbox import Environments, Mailbox, mailbox_path
@@ -46,7 +47,7 @@ class Worker:
         self._passed_over: set[Path] = set()
         self._supervisors: list[subprocess.Popen[bytes]] = []
         self._last_needed = time.monotonic()
-        self._active: list[tuple[int, int]] | None = None
+        self._reconciled: object = None
 
     def run(self) -> None:
         while self._folder.flock("worker").exists() and not self._may_leave():
@@ -65,9 +66,11 @@ class Worker:
 
     def _reconcile_after_changes(self) -> None:
         """Here and not in the job, whose environment and process tree are no place for what is restored."""
-        if (active := [(job.id, job.attempt) for job in active_jobs(self._db)]) != self._active:
-            self._active = active
-            for problem in reconcile():
+        active = active_jobs(self._db)
+        at_rest = is_paused(self._folder) and all(job.state == "queued" for job in active)
+        if (standing := (at_rest, [(job.id, job.attempt) for job in active])) != self._reconciled:
+            self._reconciled = standing
+            for problem in reconcile(idle_lab=self._folder.root if at_rest else None):
                 print(problem)
 
     def _may_leave(self) -> bool:
@@ -135,6 +138,9 @@ class Worker:
         leases = Leases()
         lock = try_lock(self._folder.flock(f"job-{job.id}"))
         try:
+            # The worker stays meanwhile, since only its memory holds the jobs' environments.
+            if is_paused(self._folder):
+                raise Busy("the queue is paused; `gatelab resume` starts it")
             if lock is None:
                 raise Busy("waits for its last attempt to end")
             if len(select_jobs(self._db, "state = 'running'")) >= _MOST_AT_ONCE:
@@ -155,7 +161,7 @@ class Worker:
         marker = secrets.token_hex(16)
         unclaimed = {"state": "queued", "attempt": attempt - 1}
         claim = {"state": "running", "attempt": attempt, "marker": marker, "waiting": None, "started": time.time()}
-        if not update_job(self._db, job.id, unclaimed, **claim):
+        if not update_job(self._db, job.id, unclaimed, rate=None, **claim):
             return
         arguments = [
             str(job.id),

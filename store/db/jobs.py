@@ -10,6 +10,7 @@ from sqlite_utils import Database
 from gatelab.store.errors import LabError
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
+Curve = Literal["loss", "tok/s"]
 ACTIVE = ("queued", "running")
 _JSON_COLUMNS = ("command", "cards", "secrets", "settings", "after")
 
@@ -60,6 +61,12 @@ class Job(NewJob):
     """Money: what its answers cost, and the most that its requests in flight can."""
     seconds: float
     """Over all its attempts that were seen to end."""
+    rate: float | None
+    """How much of `total` it has lately done in a second."""
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (self.total - self.done) / self.rate if self.rate and self.state == "running" else None
 
     @property
     def label(self) -> str:
@@ -108,3 +115,19 @@ def add_spending(db: Database, job_id: int, spent: float, reserved: float) -> No
         "update jobs set spent = spent + ?, reserved = max(round(reserved + ?, 11), 0) where id = ?",
         [spent, reserved, job_id],
     )
+
+
+def add_point(db: Database, job_id: int, curve: Curve, step: int, value: float) -> None:
+    """Work that goes back to an earlier step draws its curve anew from there."""
+    db.execute("delete from points where job = ? and curve = ? and step >= ?", [job_id, curve, step])
+    db.execute("insert into points values (?, ?, ?, ?)", [job_id, curve, step, value])
+
+
+def curve_of(db: Database, job_id: int, curve: Curve, most: int = 200) -> list[float]:
+    """Return its values in order, with neighbours averaged where there are more than `most`."""
+    own = "from points where job = :job and curve = :curve"
+    found = db.execute(
+        f"select avg(value) {own} group by step * :most / (select max(step) + 1 {own}) order by min(step)",
+        {"job": job_id, "curve": curve, "most": most},
+    )
+    return [value for (value,) in found]

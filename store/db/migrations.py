@@ -40,3 +40,12 @@ def m002_spending(db: Database) -> None:
 @migrations()
 def m003_errands(db: Database) -> None:
     db.execute("alter table runs add column errand text not null default ''")
+
+
+@migrations()
+def m004_rates_and_curves(db: Database) -> None:
+    db.execute("alter table jobs add column rate real")
+    db.execute(
+        "create table points (job integer references jobs, curve text, step integer, value real not null, "
+        "primary key (job, curve, step)) without rowid"
+    )

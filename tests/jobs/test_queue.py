@@ -7,12 +7,14 @@ import threading
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
-from gatelab.store.db.jobs import NewJob, get_job
+from gatelab.jobs.steps import progress
+from gatelab.store.db.jobs import NewJob, add_job, curve_of, get_job, update_job
 from support import Lab, eventually, gate, last_text, probes
 
 HOLD = "import os, time\nwhile not os.path.exists('release'): time.sleep(0.02)"
@@ -244,3 +246,35 @@ def test_a_copy_of_a_running_lab_leaves_the_original_alone(queue, tmp_path):
     queue.reaches(finished, "done")
     queue.lab("cancel", job, finished)
     assert queue.job(job).state == "cancelled"
+
+
+def test_a_paused_queue_starts_nothing_and_a_job_moves_to_the_front_with_what_it_needs(queue):
+    running = queue.add(HOLD)
+    queue.reaches(running, "running")
+    queue.lab("pause")
+    first, needed = (queue.add(note(word), cards=["GPU-a"]) for word in ("first", "needed"))
+    last = queue.add(note("last"), cards=["GPU-a"], after=[needed])
+    queue.release()
+    queue.reaches(running, "done")
+    queue.waits_for(first, "paused")
+    assert f"job {needed}, {last}" in queue.lab("front", last).err
+    assert "it is done" in queue.lab.refused("front", running)
+    queue.lab("resume")
+    queue.lab("wait", first, last)
+    assert (queue.lab.root / "order").read_text() == "needed last first "
+
+
+def test_progress_keeps_a_rate_without_the_loading_and_a_curve_that_resumes(queue, monkeypatch):
+    db = queue.workspace.db
+    job = add_job(db, NewJob(kind="train", name="t", subject="t", command=[]))
+    update_job(db, job, state="running")
+    clock = iter([0, 0, 100, 102, 104, 200, 200])
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    report = progress.JobProgress(db, job)
+    report(0, 10, "loading")
+    for step in (1, 2, 3):
+        report(step, 10, f"epoch 1 of 1, loss {4 - step}.0")
+    assert (queue.job(job).rate, queue.job(job).seconds_left) == (0.5, 14)
+    assert (curve_of(db, job, "loss"), curve_of(db, job, "loss", most=2)) == ([3, 2, 1], [3, 1.5])
+    progress.JobProgress(db, job)(2, 10, "loss 2.5")
+    assert (curve_of(db, job, "loss"), queue.job(job).rate) == ([3, 2.5], None)
