@@ -1,5 +1,6 @@
 """What the commands share: opening the lab, following jobs, and printing."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -47,7 +48,7 @@ def emit(document: Document) -> None:
 
     from gatelab.console.exports.terminal import Rendered
 
-    Console(width=None if sys.stdout.isatty() else 120).print(Rendered(document))
+    Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 120).print(Rendered(document))
 
 
 def report(value: object, as_json: bool, document: Callable[[], Document]) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from gatelab.console.cli import governing, queue, serving, starting, using, work
-from gatelab.console.cli.common import open_lab, say
+from gatelab.console.cli import governing, looking, queue, serving, starting, using, work
+from gatelab.console.cli.common import say
 from gatelab.store.errors import LabError, WorkError
 
 
@@ -23,15 +23,15 @@ def cli(context: click.Context, lab: Path) -> None:
     """Should this candidate replace what is in service? With no command, opens the console."""
     context.obj = lab
     if context.invoked_subcommand is None:
-        workspace = open_lab()
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise LabError("The console needs a terminal. `gatelab --help` lists the commands for scripts.")
         from gatelab.console.tui.app import Console
 
-        Console(workspace).run()
+        # Without the mouse, the terminal's own selection keeps working.
+        Console(lab).run(mouse=False)
 
 
-for _module in (starting, work, using, serving, governing, queue):
+for _module in (starting, work, looking, using, serving, governing, queue):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             cli.add_command(_command)
@@ -52,3 +52,7 @@ def main() -> None:
         # Python would exit with 1, which from `gatelab gate` means that every candidate failed.
         traceback.print_exc()
         sys.exit(WorkError.exit_status)
+
+
+if __name__ == "__main__":
+    main()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from gatelab.console.exports.document import Bullets, Document, Heading, Paragraph, Table
 
 if TYPE_CHECKING:
+    from gatelab.backends.servers.history import Start
     from gatelab.jobs.api.machine import CardReport, Checkup
     from gatelab.jobs.api.serving import Served
 
@@ -32,13 +33,6 @@ def checkup_document(checkup: "Checkup") -> Document:
         for name, tool in checkup.runtimes.items()
     ]
     state = [served_text(checkup.served), *(f"Evicted for now: {what}." for what in checkup.evicted), *checkup.problems]
-    rows = [
-        [s.architecture, s.quantisation, f"{s.runtime} {s.version}".strip(), s.cause or "served", s.at[:10], s.card]
-        for s in checkup.starts
-    ]
-    if len(cards_seen := {start.card for start in checkup.starts}) == 1:
-        rows = [row[:-1] for row in rows]
-    headers = ["Architecture", "Format", "Image or version", "Outcome", "Date", "Card"]
     return [
         Heading("This machine", 1),
         Bullets([*cards, _card(checkup.cpu), *disks]),
@@ -46,6 +40,19 @@ def checkup_document(checkup: "Checkup") -> Document:
         Bullets(runtimes),
         Heading("Serving"),
         Bullets(state),
+        *starts_document(checkup.starts),
+    ]
+
+
+def starts_document(starts: list["Start"]) -> Document:
+    rows = [
+        [s.architecture, s.quantisation, f"{s.runtime} {s.version}".strip(), s.cause or "served", s.at[:10], s.card]
+        for s in starts
+    ]
+    if len(cards_seen := {start.card for start in starts}) == 1:
+        rows = [row[:-1] for row in rows]
+    headers = ["Architecture", "Format", "Image or version", "Outcome", "Date", "Card"]
+    return [
         Heading(f"What has worked on {next(iter(cards_seen)) if len(cards_seen) == 1 else 'this machine'}"),
         Table(headers[: len(rows[0])], rows, key_columns=len(rows[0]))
         if rows

@@ -1,89 +1,202 @@
-"""The console. It shows what `gatelab.jobs.api` reports, and holds no logic of its own."""
+"""The console's frame. It shows what `gatelab.jobs.api` reports, and holds no logic of its own.
 
-import socket
-from typing import ClassVar
+It is painted before anything of a lab is imported, since imports are most of the time to a first paint.
+"""
 
+import sys
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from textual import events
 from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
-from textual.widgets import ContentSwitcher, Footer, Static
+from textual.widget import Widget
 
-from gatelab.console.tui.background import Background
-from gatelab.console.tui.jobs import JobsView
-from gatelab.console.tui.scorecards import ScorecardView
-from gatelab.jobs.api import queue, running
-from gatelab.jobs.api.workspace import Workspace
+from gatelab.console.tui import status
+from gatelab.console.tui.background import Lane
+from gatelab.console.tui.keys import ACTIONS, ANYWHERE, MOVING, VIEWS, Action
+from gatelab.console.tui.pane import Pane
+from gatelab.console.tui.widgets.bars import Bar
+from gatelab.console.tui.widgets.canvas import Page
+from gatelab.console.tui.widgets.text import passage
 
-_REFRESH_SECONDS = 0.5
+if TYPE_CHECKING:
+    from gatelab.console.tui.anywhere import Anywhere
+    from gatelab.jobs.api.pulse import Pulse
+    from gatelab.jobs.api.workspace import Workspace
+
+T = TypeVar("T")
+_PULSE_SECONDS = 0.5
+# How long a key can wait for the interpreter while a report is worked out, each time that it needs it.
+_SWITCH_SECONDS = 0.0005
+_WHILE_TYPING = ("back", "quit")
 
 
-class Console(App[None]):
+class Console(App[None], inherit_bindings=False):
     TITLE = "gatelab"
+    AUTO_FOCUS = None
+    ENABLE_COMMAND_PALETTE = False
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012 - Textual's own annotation
     CSS = """
-    #status { height: 1; background: $panel; padding: 0 1; }
-    ContentSwitcher { height: 1fr; }
+    Screen { overflow: hidden; }
+    #body { height: 1fr; layers: base dialog; }
+    Screen > Page { max-height: 40%; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("1", "show('jobs')", "Jobs"),
-        Binding("2", "show('scorecard')", "Scorecard"),
-        Binding("r", "run", "Run", tooltip="gatelab run: queue all that is stale"),
-        Binding("question_mark", "toggle_help", "Help"),
-        Binding("q", "quit", "Quit", tooltip="The jobs go on"),
-    ]
 
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self.workspace = workspace
-        self.background = Background(self, workspace.folder.root)
+    def __init__(self, start: Path) -> None:
+        # The terminal's own colours suit a light background too, and take the fewest bytes.
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"
         self.animation_level = "none"
-        self._status = ""
+        self.root = start.resolve()
+        self.pulse: Pulse | None = None
+        self.key = ""
+        """The one that was pressed last."""
+        self.view = VIEWS[0]
+        self.views: dict[str, Pane] = {}
+        self.stack: list[Pane] = []
+        """The view, and what is open over it."""
+        self._tabs, self._status, self._footer = Bar(), Bar(), Bar()
+        self._body, self._message = Widget(id="body"), Page(classes="snug")
+        self.anywhere: Anywhere | None = None
+        self._typed_ahead: list[events.Key] = []
+        self._mounting: list[Awaitable[object]] = []
+        self.beat: Callable[[], None] = lambda: None
 
     def compose(self) -> ComposeResult:
-        yield Static(id="status", markup=False)
-        with ContentSwitcher(initial="jobs"):
-            yield JobsView(self.workspace, self.background, id="jobs")
-            yield ScorecardView(self.workspace, self.background, id="scorecard")
-        yield Footer(show_command_palette=False)
+        yield from (self._tabs, self._status, self._body, self._message, self._footer)
 
     def on_mount(self) -> None:
-        self.action_show("jobs")
-        self.set_interval(_REFRESH_SECONDS, self._refresh_view)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self.writes = self._watching = Lane(self.root, self.complain)
+        """Whatever changes the lab goes through this, in order, and is finished before the console ends."""
+        self.show_bars()
+        self.call_after_refresh(
+            self.writes.run, lambda: import_module("gatelab.console.tui.anywhere").Anywhere, self._loaded
+        )
 
     def on_unmount(self) -> None:
-        self.background.close()
+        self._watching.close()
+        self.writes.close(finish=True)
 
-    @property
-    def _view(self) -> JobsView | ScorecardView:
-        main = self.screen_stack[0]
-        return (
-            main.query_one(JobsView)
-            if main.query_one(ContentSwitcher).current == "jobs"
-            else main.query_one(ScorecardView)
-        )
+    def _loaded(self, anywhere: type["Anywhere"]) -> None:
+        self.anywhere = anywhere(self)
+        self.anywhere.begin()
+        self.call_later(self._take_keys)
 
-    def _refresh_view(self) -> None:
-        queue.resume(self.workspace)
-        worker = "running" if queue.worker_is_running(self.workspace) else "idle"
-        status = f"gatelab  {self.workspace.folder.root.name} on {socket.gethostname()}  worker: {worker}"
-        if status != self._status:
-            self._status = status
-            self.screen_stack[0].query_one("#status", Static).update(status)
-        self._view.poll()
+    def enter_lab(self, root: Path) -> None:
+        from gatelab.jobs.api.pulse import Watch
 
-    def action_show(self, view: str) -> None:
-        self.query_one(ContentSwitcher).current = view
-        self._view.take_focus()
-        self._refresh_view()
+        self.writes.close()
+        self.root, self.writes, watch = root, Lane(root, self.complain), Watch()
+        self._watching = lane = Lane(root, self.complain, reopen=False)
+        self.beat = lambda: None if lane.unfinished else lane.call(watch.pulse, self._pulsed)
+        self.set_interval(_PULSE_SECONDS, self.beat)
+        self.beat()
 
-    def action_run(self) -> None:
-        def submit(workspace: Workspace) -> int:
-            return len(running.jobs_of(workspace, running.submit(workspace, [])))
+    def _pulsed(self, pulse: "Pulse") -> None:
+        before, self.pulse = self.pulse, pulse
+        if not before and self.anywhere:
+            self.anywhere.show(self.view)
+            self.call_later(self._take_keys)
+        if pulse.warnings and pulse.warnings != (before and before.warnings):
+            self.complain("\n".join(pulse.warnings))
+        for pane in self.stack:
+            if pane.display:
+                pane.poll(pulse)
+        self.show_bars()
 
-        self.background.call(
-            submit, lambda count: self.notify(f"Jobs queued: {count}." if count else "Nothing is stale.")
-        )
+    def go_to(self, view: str, subject: str | int) -> None:
+        if self.anywhere:
+            self.anywhere.show(view)
+            self.views[view].turn_to(subject)
 
-    def action_toggle_help(self) -> None:
-        if self.screen.query("HelpPanel"):
-            self.action_hide_help_panel()
+    def change(self, work: Callable[["Workspace"], T], then: Callable[[T], object] = lambda _: None) -> None:
+        """Change the lab, and show the outcome without waiting for the next pulse."""
+        self.writes.call(work, lambda outcome: (then(outcome), self.beat()))
+
+    def say(self, text: str) -> None:
+        """It stays until the next key."""
+        self._message.show(text and passage(text, "bold"))
+
+    def complain(self, text: str) -> None:
+        self._message.show(passage(text, "bold red"))
+
+    def open(self, pane: Pane) -> None:
+        self.stack.append(pane)
+        if not pane.is_attached:
+            self._mounting.append(self._body.mount(pane))
+        self._restack()
+
+    def close(self, pane: Pane) -> None:
+        if pane in self.stack[1:]:
+            self.stack.remove(pane)
+            pane.display = False
+            pane.remove()
+            self._restack()
+
+    def replace_all(self, pane: Pane) -> None:
+        """A view is only hidden, so that it keeps its place."""
+        for other in self.stack:
+            other.display = other is pane
+            if other not in self.views.values():
+                other.remove()
+        self.stack = []
+        self.open(pane)
+
+    def _restack(self) -> None:
+        whole = next(pane for pane in reversed(self.stack) if not pane.has_class("dialog"))
+        for pane in self.stack:
+            pane.display = pane in (whole, self.stack[-1])
+            if pane.display and self.pulse:
+                pane.poll(self.pulse)
+        self.screen.set_focus(None)
+        if self.stack[-1].TAKES_TEXT and self.stack[-1].is_mounted:
+            self.stack[-1].moved()
+        self.show_bars()
+
+    def actions_here(self) -> list[Action]:
+        pane = self.stack[-1]
+        shared = [*ACTIONS[MOVING], *ACTIONS[ANYWHERE]]
+        if pane.TAKES_TEXT:
+            shared = [action for action in shared if action.name in _WHILE_TYPING]
+        return [*ACTIONS.get(pane.PLACE, ()), *shared]
+
+    def show_bars(self) -> None:
+        self._tabs.show(*status.tabs(self.view if self.pulse else "", self.root))
+        self._status.show(status.machine(self.pulse, self.size.width))
+        if pane := self.stack and self.stack[-1]:
+            hinted = [action for action in self.actions_here() if action.hint and pane.allows(action.name)]
+            self._footer.show(*status.footer(hinted, len(self.stack) > 1, pane.TAKES_TEXT), whole=True)
+
+    def perform(self, action: Action) -> None:
+        pane = self.stack[-1]
+        if pane.allows(action.name):
+            (getattr(pane, f"do_{action.name}", None) or getattr(self.anywhere, f"do_{action.name}"))()
+        elif not pane.TAKES_TEXT:
+            self.complain(f"Not here, or not yet: {action.title[0].lower()}{action.title[1:]}.")
+
+    async def on_event(self, event: events.Event) -> None:
+        # Textual passes a key along several widgets' queues, in which those typed ahead over a slow link can
+        # overtake one another, or reach a pane that the one before has closed.
+        if not isinstance(event, events.Key):
+            await super().on_event(event)
+        elif not self.stack and event.key in ("q", "ctrl+c"):
+            self.exit()
         else:
-            self.action_show_help_panel()
+            self._typed_ahead.append(event)
+            await self._take_keys()
+
+    async def _take_keys(self) -> None:
+        while self._typed_ahead and self.stack:
+            while self._mounting:
+                await self._mounting.pop()
+            event, pane = self._typed_ahead.pop(0), self.stack[-1]
+            self.key = (event.is_printable and (event.character or "").strip()) or event.key
+            self.say("")
+            if action := next((action for action in self.actions_here() if self.key in action.keys.split()), None):
+                self.perform(action)
+            else:
+                await pane.type_in(event)
+            self.show_bars()

@@ -1,40 +1,124 @@
-"""Runs slow calls away from the screen, one at a time, and shows their errors."""
+"""Runs all that can block away from the screen."""
 
 import asyncio
+import sqlite3
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from queue import SimpleQueue
+from threading import Thread
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from textual.app import App
-from textual.worker import Worker
-
-from gatelab.console.exports.document import printable
-from gatelab.jobs.api.workspace import Workspace
 from gatelab.store.errors import LabError
 
+if TYPE_CHECKING:
+    from gatelab.jobs.api.workspace import Workspace
+
 T = TypeVar("T")
+Fail = Callable[[str], object]
+# Keeping a report live takes at most a quarter of a core from the jobs.
+_REST_FACTOR = 3
 
 
-class Background:
-    def __init__(self, app: App[None], root: Path) -> None:
-        self._app = app
-        self._root = root
-        self._thread = ThreadPoolExecutor(1)
+class Lane:
+    """A thread that makes calls in turn. A connection to the database belongs to one thread, so each has its own."""
 
-    def call(self, work: Callable[[Workspace], T], then: Callable[[T], object]) -> Worker[None]:
-        """The lab is opened anew, since its files may have changed and a connection belongs to one thread."""
+    def __init__(self, root: Path, fail: Fail, reopen: bool = True) -> None:
+        """With `reopen`, each call sees the lab's files as they then are."""
+        self._root, self.fail, self._reopen = root, fail, reopen
+        self._workspace: Workspace | None = None
+        self._calls = SimpleQueue[Callable[[], None] | None]()
+        self._loop, self._context = asyncio.get_running_loop(), copy_context()
+        self._closed = False
+        self.unfinished = 0
+        # A daemon, unlike an executor's thread, so that quitting never waits for a scorecard.
+        self._thread = Thread(target=self._serve, daemon=True)
+        self._thread.start()
 
-        async def call_and_show() -> None:
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call()
+        self._workspace = None
+
+    def run(self, work: Callable[[], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
+        """`then` and `fail` are called on the screen's thread."""
+
+        def call() -> None:
             try:
-                result = await asyncio.wrap_future(self._thread.submit(lambda: work(Workspace(self._root))))
+                outcome = partial(then, work())
             except Exception as error:
-                message = str(error) if isinstance(error, LabError) else repr(error)
-                self._app.notify(printable(message), severity="error", timeout=15, markup=False)
-            else:
-                then(result)
+                known = isinstance(error, LabError | OSError | sqlite3.Error)
+                outcome = partial(fail or self.fail, str(error) if known else f"A bug in gatelab: {error!r}")
+            self.tell(partial(self._finish, outcome))
 
-        return self._app.run_worker(call_and_show())
+        self.unfinished += 1
+        self._calls.put(call)
 
-    def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+    def call(self, work: Callable[["Workspace"], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
+        self.run(lambda: work(self._open()), then, fail)
+
+    def _open(self) -> "Workspace":
+        from gatelab.jobs.api.workspace import Workspace
+
+        if self._reopen or not self._workspace:
+            self._workspace = Workspace(self._root)
+        return self._workspace
+
+    def _finish(self, outcome: Callable[[], object]) -> None:
+        self.unfinished -= 1
+        outcome()
+
+    def tell(self, news: Callable[[], object]) -> None:
+        """Call this on the screen's thread, from any other."""
+        with suppress(RuntimeError):  # the console has ended
+            self._loop.call_soon_threadsafe(lambda: self._closed or news(), context=self._context)
+
+    def close(self, finish: bool = False) -> None:
+        self._closed = True
+        self._calls.put(None)
+        if finish:
+            self._thread.join()
+
+
+class Feed(Generic[T]):
+    """Keeps something up to date: reads it again when its mark differs, and never twice at once."""
+
+    def __init__(self, lane: Lane, show: Callable[[T], object], fail: Fail | None = None) -> None:
+        self._lane, self._show, self._fail = lane, show, fail
+        self._mark: object = None
+        self._next: Callable[[Workspace], T] | None = None
+        self._reading = False
+        self._rest_until = 0.0
+
+    def want(self, mark: object, read: Callable[["Workspace"], T], at_once: bool = False) -> None:
+        """Without `at_once`, a slow reading is followed by a rest, so ask again at each pulse."""
+        if mark != self._mark and (at_once or not (self._reading or time.monotonic() < self._rest_until)):
+            self._mark, self._next = mark, read
+            self._read()
+
+    def _read(self) -> None:
+        if self._next and not self._reading:
+            read, self._next, self._reading = self._next, None, True
+            spent = 0.0
+
+            def timed(workspace: "Workspace") -> T:
+                nonlocal spent
+                started = time.thread_time()
+                found = read(workspace)
+                spent = time.thread_time() - started
+                return found
+
+            def finish(show: Callable[[], object]) -> None:
+                self._reading, self._rest_until = False, time.monotonic() + _REST_FACTOR * spent
+                if self._next:  # what was read is no longer wanted
+                    self._read()
+                else:
+                    show()
+
+            fail = self._fail or self._lane.fail
+            self._lane.call(
+                timed, lambda found: finish(partial(self._show, found)), lambda why: finish(partial(fail, why))
+            )

@@ -50,10 +50,10 @@ class Check:
     gates: dict[str, GateCheck]
 
 
-def check(workspace: Workspace, names: Sequence[str]) -> Check:
+def check(workspace: Workspace, names: Sequence[str], fresh: bool = False) -> Check:
     lab, lock = workspace.lab, read_lock(workspace.folder)
     goals = goals_for(lab, names) if names or lab.runnable() else []
-    experiment = workspace.draft(workspace.freeze(names or lab.tables()))
+    experiment = workspace.draft(workspace.freeze(names or lab.tables()), fresh)
     pursue(experiment, goals)
     planned = plan_jobs(experiment.book)
     for job in planned:

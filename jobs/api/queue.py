@@ -79,10 +79,6 @@ def resume(workspace: Workspace) -> None:
     client.resume(workspace.folder, workspace.db)
 
 
-def worker_is_running(workspace: Workspace) -> bool:
-    return client.worker_is_running(workspace.folder)
-
-
 def loss_curve(workspace: Workspace, job: Job) -> list[float]:
     return curve_of(workspace.db, job.id, "loss")
 

@@ -1,0 +1,1 @@
+"""The five views, and the screens that open from them."""
