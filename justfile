@@ -59,6 +59,21 @@ gate *args:
 scorecard *args:
     @{{ gatelab }} scorecard "$@"
 
+# Show how each step stands
+[no-cd, no-exit-message]
+status *args:
+    @{{ gatelab }} status "$@"
+
+# Show the rows behind a scorecard's figure
+[no-cd, no-exit-message]
+rows *args:
+    @{{ gatelab }} rows "$@"
+
+# Show a gate's runs
+[no-cd, no-exit-message]
+history *args:
+    @{{ gatelab }} history "$@"
+
 # Take a quick look at a candidate
 [no-cd, no-exit-message]
 try *args:

@@ -133,6 +133,7 @@ class Console(App[None], inherit_bindings=False):
         if pane in self.stack[1:]:
             self.stack.remove(pane)
             pane.display = False
+            pane.closed()
             pane.remove()
             self._restack()
 
@@ -141,6 +142,7 @@ class Console(App[None], inherit_bindings=False):
         for other in self.stack:
             other.display = other is pane
             if other not in self.views.values():
+                other.closed()
                 other.remove()
         self.stack = []
         self.open(pane)

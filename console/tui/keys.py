@@ -85,6 +85,7 @@ ACTIONS: dict[str, list[Action]] = {
     "Rows": [
         Action("read", "enter", "Read this row on a page of its own", "read"),
         Action("outcome", "o", "Show one outcome, or cell of the confusion matrix", "outcome"),
+        Action("matrix", "m", "Read the confusion matrix on a page of its own"),
         Action("order", "]", "The next order of the options", "order"),
         Action("filter", "/", "Filter the rows", "filter"),
         Action("copy", "y", "Copy this row, whole", "copy"),
@@ -100,10 +101,10 @@ ACTIONS: dict[str, list[Action]] = {
     ],
     "Data": [
         Action("review", "enter", "Review: settle disputes, read a family's sample, or do the blind read", "review"),
-        Action("audit", "a", "Audit a sample of this ledger's admitted rows", "audit"),
+        Action("audit", "a", "Audit a sample of the rows that were let in", "audit"),
         Action("label", "l", "Label this ledger's rows, as one of its people", "label"),
         Action("run", "r", "Run this, after a preview", "run"),
-        Action("export", "x", "Export this ledger or family", "export"),
+        Action("export", "x", "Export these rows", "export"),
     ],
     "Review": [
         Action("answer", "1 2 3 4 5 6 7 8 9", "Give that answer. It is saved at once", "answer"),

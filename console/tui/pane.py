@@ -19,10 +19,6 @@ class Pane(Widget):
     Pane { height: 1fr; }
     Pane.dialog { layer: dialog; dock: bottom; height: auto; max-height: 100%; }
     Pane Listing.snug { max-height: 50%; }
-    Pane.split { layout: vertical; }
-    .wide Pane.split { layout: horizontal; }
-    .wide Pane.split > Listing { width: 55%; height: 1fr; max-height: 100%; margin-right: 1; }
-    .wide Pane.split > Page { width: 1fr; }
     """
     PLACE: ClassVar[str] = ""
     """Its part of `keys.ACTIONS`."""
@@ -46,6 +42,9 @@ class Pane(Widget):
 
     def poll(self, pulse: "Pulse") -> None:
         """Called twice a second while it is in view."""
+
+    def closed(self) -> None:
+        """Called when it is left, before the console goes on."""
 
     def turn_to(self, subject: str | int) -> None:
         """Put the cursor on a name or a job, now or once it is listed."""

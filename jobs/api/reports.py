@@ -14,7 +14,6 @@ from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
 from gatelab.jobs.steps.refresh import CorpusReport
 from gatelab.jobs.steps.training import TrainingReport
-from gatelab.store.db.answers import last_answer_id
 from gatelab.store.db.runs import Run, latest_run
 from gatelab.store.errors import LabError
 from gatelab.store.lab.references import require_name
@@ -79,10 +78,3 @@ def latest_contest(workspace: Workspace, gate: str) -> tuple[Contest, Run]:
 
 def gates_with_runs(workspace: Workspace) -> list[str]:
     return [gate for gate in read_lock(workspace.folder).gates if latest_run(workspace.db, gate)]
-
-
-def change_mark(workspace: Workspace) -> object:
-    """Return a value that differs whenever a scorecard may."""
-    counts = workspace.db.execute("select (select max(id) from runs), (select max(finished) from jobs)").fetchone()
-    lock_file = workspace.folder.lock_file
-    return last_answer_id(workspace.db), counts, lock_file.exists() and lock_file.stat().st_mtime_ns

@@ -121,6 +121,11 @@ def record(workspace: Workspace, item: Item, option: str | None) -> None:
     store_reply(workspace.db, item.key, Reply(option))
 
 
+def take_back(workspace: Workspace, item: Item) -> None:
+    """Leave the row as if it had not been reviewed."""
+    store_reply(workspace.db, item.key, Reply(cause="it was taken back"))
+
+
 def report_after_review(workspace: Workspace, name: str) -> LedgerReport | FamilyReport | Scorecard | None:
     """A gate gets a new run, which asks no model, so that its scorecard counts what was read."""
     experiment = _draft(workspace, name)

@@ -112,9 +112,8 @@ class PersonCandidate(Candidate):
         keys = self.keys(rows, question)
         # As they stood at submission, so that a review cannot change a ledger under a running job.
         found = latest_replies(self._book.db, keys, self._book.window.since)
-        given = {
-            key: stored.reply.text for key, stored in found.items() if stored.reply.text in (None, *question.names)
-        }
+        replies = {key: stored.reply for key, stored in found.items() if not stored.reply.cause}
+        given = {key: reply.text for key, reply in replies.items() if reply.text in (None, *question.names)}
         return [Answer(given[key]) if key in given else Answer(cause="not reviewed yet") for key in keys]
 
     def content(self, rows: Sequence[Row]) -> object:

@@ -19,6 +19,7 @@ def differences(then: Snapshot, now: Snapshot) -> list[str]:
     changed += [name for name, text in now.texts.items() if text != then.texts.get(name, text)]
     read: dict[str, Sequence[Mapping[str, object]]] = {
         "the rows of": [{name: data.rows for name, data in each.data.items() if name in used} for each in (then, now)],
+        "the documents of": [{name: corpus.version for name, corpus in each.corpora.items()} for each in (then, now)],
         "the options of": [then.options, now.options],
         "the table of": [then.operations, now.operations],
         "the answers of": [then.recorded, now.recorded],

@@ -18,10 +18,10 @@ def line(text: str, style: str = "") -> Text:
     return Text(" ".join(printable(text[:_MOST_IN_A_CELL]).split()), style)
 
 
-def passage(text: str, style: str = "") -> Text:
+def passage(text: str, style: str = "", most: int | None = None) -> Text:
     """A long one loses its middle, since how an answer ends matters as much as how it starts."""
-    if (extra := len(text) - _MOST_ON_A_PAGE) > 0:
-        half = _MOST_ON_A_PAGE // 2
+    half = (most or _MOST_ON_A_PAGE) // 2
+    if (extra := len(text) - 2 * half) > 0:
         text = f"{text[:half]}\n[{extra:,} characters are not shown]\n{text[-half:]}"
     return Text(printable(text).expandtabs(4), style)
 
