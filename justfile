@@ -199,6 +199,15 @@ clinc *args:
 overhead *args:
     @.venv/bin/python -P benchmarks/overhead.py "$@"
 
+# Measure the console's first paint, idle cost and keys, on a very large lab
+responsiveness *args:
+    @.venv/bin/python -P benchmarks/console.py "$@"
+
+# Make the README's screenshot from a real run of the demo, or of a lab that has run: screenshot [LAB_FOLDER]
+[no-cd]
+screenshot *args:
+    @{{ quote(bin / "python") }} -P {{ quote(justfile_directory() / "benchmarks/screenshot.py") }} "$@"
+
 # Compare a bench's decode speed with llama-server's own timings
 clock *args:
     @.venv/bin/python -P benchmarks/clock.py "$@"

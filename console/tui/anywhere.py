@@ -113,6 +113,10 @@ class Anywhere:
         frame = self._frame
         if place in VIEWS and place != frame.stack[-1].PLACE:
             self.show(place)
+            # What is selected there has not been seen yet.
+            if frame.pulse and (" this" in action.title.lower() or not frame.stack[-1].allows(action.name)):
+                frame.say(f"{action.title}: press {action.shown_keys[0]} here.")
+                return
         if place in (ANYWHERE, frame.stack[-1].PLACE):
             frame.perform(action)
 

@@ -153,6 +153,7 @@ class Console(App[None], inherit_bindings=False):
             pane.display = pane in (whole, self.stack[-1])
             if pane.display and self.pulse:
                 pane.poll(self.pulse)
+        self._body.refresh()
         self.screen.set_focus(None)
         if self.stack[-1].TAKES_TEXT and self.stack[-1].is_mounted:
             self.stack[-1].moved()

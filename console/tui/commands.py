@@ -18,7 +18,7 @@ from rich.text import Text
 
 from gatelab.console.cli.main import cli
 from gatelab.console.exports.document import printable
-from gatelab.console.tui.dialogs import Dialog, command_line
+from gatelab.console.tui.dialogs import Dialog, Question, command_line
 from gatelab.console.tui.forms import Field, Form, Values
 from gatelab.jobs.api.starting import examples
 from gatelab.store.errors import LabError
@@ -37,13 +37,13 @@ _SECTIONS = {"label": "labels", "train": "train", "bench": "benches"}
 
 
 def _parameters(name: str) -> dict[str, click.Parameter]:
-    """By their labels. Nothing would end a --follow."""
+    """By their labels. Nothing would end a --follow, and --json is for scripts."""
     return {
         (parameter.opts[-1] if isinstance(parameter, click.Option) else parameter.human_readable_name)
         .strip("[].")
         .lower(): parameter
         for parameter in COMMANDS[name].params
-        if parameter.name != "follow"
+        if parameter.name not in ("follow", "as_json")
     }
 
 
@@ -104,7 +104,7 @@ def open_form(frame: "Console", name: str, given: Values | None = None) -> None:
     if fields:
         frame.open(Form(frame, name, fields, run, lambda values: command_line(_arguments(name, values)), about))
     else:
-        run(None, {})
+        frame.open(Question(frame, f"{name}?", Text(about), command_line([name]), then=partial(run, None, {})))
 
 
 class Running(Dialog):

@@ -37,7 +37,7 @@ class Field:
 class _Box(Input):
     def _on_paste(self, event: events.Paste) -> None:
         """Input keeps only the first line, and a pasted prompt often has several."""
-        self.insert_text_at_cursor(" ".join(printable(event.text.replace("\r", "\n")).split()))
+        self.replace(" ".join(printable(event.text.replace("\r", "\n")).split()), *self.selection)
         event.prevent_default().stop()
 
 
@@ -46,6 +46,7 @@ class Typing(Pane):
     Typing Label { padding: 0 1; text-style: bold; }
     Typing _Box, Typing _Box:focus { width: 1fr; background-tint: transparent; }
     Typing _Box:ansi > .input--cursor { text-style: reverse; background: ansi_default; color: ansi_default; }
+    Typing _Box > .input--selection { text-style: underline; background: ansi_default; color: ansi_default; }
     """
     PLACE = "Form"
     TAKES_TEXT = True
@@ -68,6 +69,7 @@ class Typing(Pane):
             yield HorizontalGroup(Label(f"{field.label:>{width}}:", markup=False), box)
 
     def on_mount(self) -> None:
+        self.box.select_all()
         self.moved()
 
     def moved(self) -> None:
@@ -82,7 +84,7 @@ class Typing(Pane):
 
     async def type_in(self, event: events.Key) -> None:
         if event.is_printable and event.character:
-            self.box.insert_text_at_cursor(event.character)
+            self.box.replace(event.character, *self.box.selection)
         elif event.key in _EDITS:
             await self.box.run_action(_EDITS[event.key])
         self.changed()
@@ -129,6 +131,7 @@ class Form(Typing):
 
     def _move(self, lines: int) -> None:
         self.current = (self.current + lines) % len(self.fields)
+        self.box.select_all()
         self.moved()
 
     def do_suggest(self) -> None:
@@ -161,7 +164,7 @@ class Choice(Generic[T]):
 
 class Picker(Typing, Generic[T]):
     DEFAULT_CLASSES = "dialog"
-    DEFAULT_CSS = "Picker > Listing.snug { max-height: 80%; }"
+    DEFAULT_CSS = "Picker > Listing.snug { max-height: 70vh; }"
     main: Listing[Choice[T]]
 
     def __init__(

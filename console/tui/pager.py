@@ -15,6 +15,7 @@ from gatelab.console.exports.document import printable
 
 _LONGEST_LINE = 16 << 20
 _SHOWN_BYTES = 2000
+_BEFORE_A_MATCH = 30
 _CHUNK = 1 << 18
 Bytes = mmap.mmap | bytes
 
@@ -125,7 +126,7 @@ class Pager:
         # A progress bar redraws its line, and only the last drawing matters, unless a match is in another.
         anchor = self._match if self._match is not None and start <= self._match < end else None
         first = max(log.rfind(b"\r", start, end if anchor is None else anchor) + 1, start)
-        shown = first if anchor is None else max(first, anchor - _SHOWN_BYTES // 2)
+        shown = anchor - _BEFORE_A_MATCH if anchor and anchor - first > _SHOWN_BYTES // 2 else first
         text = printable(log[shown : min(end, shown + _SHOWN_BYTES)].decode(errors="replace")).expandtabs(4)
         if shown > first:
             text = f"[{shown - first:,} bytes before] {text}"

@@ -34,7 +34,7 @@ def machine(pulse: "Pulse | None", width: int) -> list[Text]:
     parts = [host, _worker(pulse, width >= _ROOMY), *map(_card, pulse.cards)]
     if served := pulse.served:
         parts.append(Text.assemble("serving ", line(served.name), " ", state(served.state)))
-    return [Text.assemble(("│ ", "dim") if index else "", part) for index, part in enumerate(parts)]
+    return [Text.assemble((" │ ", "dim")).join(parts)]
 
 
 def _worker(pulse: "Pulse", roomy: bool) -> Text:

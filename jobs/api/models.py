@@ -33,7 +33,9 @@ def servable(lab: Lab) -> list[Servable]:
     for name in dict.fromkeys([*lab.models, *names_for(lab, "candidate")]):
         if not any(isinstance(tables[part], Recorded | Person) for part in _members(lab, name)):
             keys = tables[name].model_dump()
-            sources = [keys.get(key) for key in ("weights", "url", "model", "base", "function", "path", "quantize")]
+            sources = [
+                keys.get(key) for key in ("weights", "url", "model", "base", "function", "path", "table", "quantize")
+            ]
             source = ", ".join(filter(None, [*sources, *keys.get("of", ())]))
             found.append(Servable(name, keys.get("backend") or keys["kind"], source))
     return found + [Servable(name, "gate", "what is in service there") for name in lab.gates]

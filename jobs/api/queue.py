@@ -95,7 +95,10 @@ def why_it_failed(workspace: Workspace, job: Job) -> str:
 
 
 class JobList:
-    """Every job, newest first. After the first time, only those that may have changed are read."""
+    """Every job: the running, the queued in their turn, and the rest from the newest.
+
+    After the first time, only those that may have changed are read.
+    """
 
     def __init__(self) -> None:
         self._jobs: dict[int, Job] = {}
@@ -107,4 +110,6 @@ class JobList:
         changed = "id > ? or finished > ? or state in ('queued', 'running') or id in (select value from json_each(?))"
         found = select_jobs(workspace.db, changed, max(self._jobs, default=0), since, json.dumps(unfinished))
         self._jobs |= {job.id: job for job in found}
-        return list(reversed(self._jobs.values()))
+        active = [job for job in found if job.state in ACTIVE]
+        active.sort(key=lambda job: (job.state == "queued", -job.priority))
+        return active + [job for job in reversed(self._jobs.values()) if job.state not in ACTIVE]

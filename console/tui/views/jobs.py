@@ -87,7 +87,7 @@ class JobsView(Pane):
         self.main.show(jobs, "No jobs yet. Press R to run all that is stale.")
         # Until a key moves it, the cursor goes where the work is.
         if not self._steered and (running := [job for job in self.main.items if job.state == "running"]):
-            self.main.select(running[-1].id)
+            self.main.select(running[0].id)
         self.moved()
         self.frame.show_bars()
 

@@ -40,7 +40,7 @@ class LogWindow(Canvas):
     def steer(self, change: Callable[[Pager], object]) -> None:
         if not (pager := self.pager):
             return
-        size = max(self.size.width - 1, 20), max(self.room, 1)
+        size = max(self.extent.width - 1, 20), max(self.room, 1)
 
         def read() -> Window:
             pager.width, pager.height = size
@@ -54,7 +54,7 @@ class LogWindow(Canvas):
 
         self._lane.run(read, show)
 
-    def on_resize(self) -> None:
+    def resized(self) -> None:
         self.steer(lambda _: None)
 
     def move(self, lines: int) -> None:

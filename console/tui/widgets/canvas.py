@@ -28,6 +28,8 @@ class Canvas(Widget):
         super().__init__(classes=classes)
         self.heading = heading
         self.position = ""
+        self.extent = Size()
+        """The size that it was last drawn at."""
         self._strips: list[Strip] = []
         self._asked_for = 0
 
@@ -42,29 +44,46 @@ class Canvas(Widget):
 
     @property
     def room(self) -> int:
-        return max(self.size.height - bool(self.heading), 0)
+        return max(self.extent.height - bool(self.heading), 0)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         self._asked_for = self.lines_wanted(width) + bool(self.heading)
         return self._asked_for
 
-    def on_resize(self) -> None:
-        self.redraw()
+    def on_mount(self) -> None:
+        # Textual drops a Resize if anything asks for a size between a change and the next layout.
+        self.screen.screen_layout_refresh_signal.subscribe(self, self._laid_out_again, immediate=True)
+
+    def _laid_out_again(self, _: object) -> None:
+        if self.outer_size != self.extent:
+            self.refresh()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self.outer_size != self.extent:
+            self.extent = self.outer_size
+            self._strips = self._drawn()
+            self.resized()
+        return super().render_lines(crop)
+
+    def resized(self) -> None:
+        pass
 
     def redraw(self) -> None:
         if not self.is_attached:
             return
-        width, height = self.size
+        width, before = self.extent.width, self._strips
         if self.has_class("snug") and (not width or self.lines_wanted(width) + bool(self.heading) != self._asked_for):
             self.refresh(layout=True)
-        if not width or not height:
-            return
-        lines = self.draw(width, self.room)
-        before = self._strips
-        self._strips = [self._strip(each, width) for each in ([self._rule(width), *lines] if self.heading else lines)]
-        for y in range(height):
+        self._strips = self._drawn()
+        for y in range(self.extent.height):
             if before[y : y + 1] != self._strips[y : y + 1]:
                 self.refresh(Region(0, y, width, 1))
+
+    def _drawn(self) -> list[Strip]:
+        if not (width := self.extent.width):
+            return []
+        lines = self.draw(width, self.room)
+        return [self._strip(each, width) for each in ([self._rule(width), *lines] if self.heading else lines)]
 
     def _rule(self, width: int) -> Text:
         right = f" {self.position} ─" if self.position else ""
@@ -77,7 +96,7 @@ class Canvas(Widget):
         return strip.adjust_cell_length(width).apply_style(self.rich_style)
 
     def render_line(self, y: int) -> Strip:
-        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width, self.rich_style)
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.extent.width, self.rich_style)
 
 
 class Page(Canvas):

@@ -1,0 +1,59 @@
+"""The Data view, and the reviews."""
+
+import re
+
+from support import KEYED, MODE, ROWS, gate, recorded, unlike
+
+
+def key_for(user, option):
+    return re.search(rf"(\d)  {option}", user.screen)[1]
+
+
+def test_disputes_and_an_audit_take_one_key_a_row_and_undo_leaves_no_trace(lab, console):
+    rows = [{"input": f"row {n}", "target": "exact", "alice": "exact", "bob": "exact"} for n in range(6)]
+    for row in rows[:2]:
+        row["bob"] = "open"
+    lab.table("rows.csv", rows)
+    ledger = '[labels.ledger]\ndata = "rows"\nchoice = "mode"\nsources = ["alice", "bob"]'
+    lab.declare(ROWS, MODE, recorded("alice", "bob"), ledger)
+
+    @console
+    async def _(user):
+        await user.does("5", r"ledger +6 +66\.7% +66\.7% .* 2 disputed")
+        await user.does("\n", "Disputes of ledger: 1 of 2", "Which mode")
+        assert not re.search("alice|bob", user.screen)
+        await user.does("7", "only 3 options")
+        await user.does(key_for(user, "action"), "2 of 2")
+        await user.does("n", "2 rows answered")
+        await user.does("u", "2 of 2")
+        await user.does("q", "1 disputed", "settled 1 dispute")
+        await user.does("atwo\n", "not a number of rows")
+        await user.does("a2\n", "Audit of ledger: 1 of 2")
+        await user.does("s", "2 of 2")
+        await user.types(key_for(user, "open"))  # and the console ends at once
+
+    found = lab("label", "ledger", "--json").json
+    assert (found["disputed"], found["settled"], found["rejected"]) == (1, 1, 0)
+    assert (found["audit"]["rows"], found["audit"]["wrong"]) == (1, 1)
+
+
+def test_a_family_is_audited_and_the_blind_read_reaches_the_scorecard(lab, console):
+    lab.table("pairs.csv", [{"input": unlike(n), "target": f"said {n}"} for n in range(4)])
+    lab.table("rows.csv", [{"input": "Why?", "target": "Because", "tuned": "A fine reply", "plain": "A poor reply"}])
+    family = '[data.pairs]\npath = "pairs.csv"\n[families.f]\nkind = "template"\ndata = "pairs"'
+    lab.declare(ROWS, KEYED, family, recorded("tuned", "plain"), gate(["tuned"], ["s.read >= 100%"], "plain"))
+    lab("run")
+    assert "fine reply" not in lab("rows", "g", "tuned", "s.match", "--json").out
+
+    @console
+    async def _(user):
+        await user.does("5", r"f +family +4 +100\.0%", "g +blind read .* 2 answers")
+        await user.does("\n", "Audit of f: 1 of 4")
+        await user.does(key_for(user, "reject") + "q", r"family +4 +75\.0%", "a person rejected it")
+        await user.types("j\n")
+        for place in ("1 of 2", "2 of 2"):
+            await user.sees(f"Blind read of g: {place}", "A (fine|poor) reply")
+            assert not re.search("tuned|plain", user.screen)
+            await user.types(key_for(user, "accept" if "fine" in user.screen else "reject"))
+        await user.does("q3", r"tuned pass +.*100\.0% pass")
+        await user.does("j\n", "A fine reply")
