@@ -73,8 +73,15 @@ ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 VIEWS = {"1": "fresh", "2": "following", "3": "95% intervals", "4": "Can be served", "5": "no ledger"}
 # Each key, and what is on the screen once it has been answered.
 JOB_KEYS = [
-    *[("2", "following"), ("j", " 2/"), ("G", r"job 1 \("), ("g", "following"), ("\r", "Log of job")],
-    *[("g", "line 0:"), (" ", r"\d%"), ("G", "following"), ("k", r"\d%"), ("/", "Search the log"), ("x", "Text: x")],
+    *[("2", "following"), ("j", " 2/"), ("G", r"job \d+ \("), ("g", "following"), ("\r", "Log of job")],
+    *[
+        ("g", "line 0:"),
+        (" ", r"line \d\d:"),
+        ("G", "following"),
+        ("k", r"\d%"),
+        ("/", "Search the log"),
+        ("x", "Text: x"),
+    ],
     *[
         ("\x1b", "Log of job|line"),
         ("q", "Jobs ─"),
@@ -137,7 +144,7 @@ class Terminal:
         started, received = time.perf_counter(), b""
         os.write(self._descriptor, keys.encode())
         while not re.search(expected, shown := ESCAPES.sub("", received.decode(errors="replace"))):
-            if time.perf_counter() - started > 600:
+            if time.perf_counter() - started > float(os.environ.get("BT", 600)):
                 raise SystemExit(f"After {keys!r}, {expected!r} never showed:\n{shown[-4000:]}")
             received += self.read(1)
         return time.perf_counter() - started
@@ -192,6 +199,8 @@ def timed_keys(screen: Terminal, keys: list[tuple[str, str]], taken: dict[str, l
 
 
 def report_keys(when: str, taken: dict[str, list[float]]) -> None:
+    if os.environ.get("BT"):
+        print({k: round(min(v)) for k, v in taken.items()})
     # Textual waits a tenth of a second for what may follow an Esc.
     escapes = [ms for name in [*taken] if name.startswith(repr("\x1b")) for ms in taken.pop(name)]
     every, slowest = sorted(itertools.chain(*taken.values())), max(taken, key=lambda name: max(taken[name]))
@@ -211,8 +220,9 @@ def in_use(root: Path, size: tuple[int, int], repeats: int, idle: float) -> None
         screen.settle()
         screen.press("3", "Scoring")
         busy: dict[str, list[float]] = {}
-        timed_keys(screen, JOB_KEYS, busy)
-        report_keys("on opening each view, and while the gate is scored", busy)
+        for _ in range(repeats):
+            timed_keys(screen, JOB_KEYS, busy)
+        report_keys("on opening each view, from the moment that the gate begins to be scored", busy)
         for key, shown in VIEWS.items():
             screen.press(key, shown)
             screen.settle()

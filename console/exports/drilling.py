@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from gatelab.console.exports.document import Document, Heading, Paragraph, Table, counted, duration, number, percent
+from gatelab.console.exports.document import Document, Heading, Paragraph, Table, counted, number, percent
 from gatelab.console.exports.scorecard import figure_text
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def case_parts(case: "Case") -> list[tuple[str, str]]:
 
 def _response_parts(response: "Response") -> list[tuple[str, str]]:
     shares = Counter(response.probabilities or {}).most_common(_MOST_PROBABILITIES)
-    facts = [response.outcome.strip("-"), response.cause, response.seconds and duration(response.seconds)]
+    facts = [response.outcome.strip("-"), response.cause, response.seconds and f"{number(response.seconds, 2)} s"]
     noted = ", ".join(fact for fact in facts if isinstance(fact, str) and fact)
     positions = ["", ""] if len(response.judge) != 2 else [f", with {response.candidate} as {side}" for side in "AB"]
     return [

@@ -1,6 +1,5 @@
 """What can be done from any view. Importing this imports all of them, and the lab's API."""
 
-import gc
 import os
 import shlex
 import shutil
@@ -37,8 +36,6 @@ class Anywhere:
         self._frame = frame
 
     def begin(self) -> None:
-        # The collector stops every thread, and need not go through the modules again and again.
-        gc.freeze()
         try:
             self._frame.enter_lab(LabFolder.find(self._frame.root).root)
         except LabError:

@@ -3,7 +3,6 @@
 It is painted before anything of a lab is imported, since imports are most of the time to a first paint.
 """
 
-import sys
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +14,7 @@ from textual.widget import Widget
 
 from gatelab.console.tui import status
 from gatelab.console.tui.background import Lane
+from gatelab.console.tui.interpreter import Interpreter
 from gatelab.console.tui.keys import ACTIONS, ANYWHERE, MOVING, VIEWS, Action
 from gatelab.console.tui.pane import Pane
 from gatelab.console.tui.widgets.bars import Bar
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _PULSE_SECONDS = 0.5
-# How long a key can wait for the interpreter while a report is worked out, each time that it needs it.
-_SWITCH_SECONDS = 0.0005
 _WHILE_TYPING = ("back", "quit")
 
 
@@ -42,6 +40,8 @@ class Console(App[None], inherit_bindings=False):
     Screen { overflow: hidden; }
     #body { height: 1fr; layers: base dialog; }
     Screen > Page { max-height: 40%; }
+    .narrow .beside { layout: vertical; }
+    .wide .beside > Listing { margin-right: 2; }
     """
 
     def __init__(self, start: Path) -> None:
@@ -68,7 +68,7 @@ class Console(App[None], inherit_bindings=False):
         yield from (self._tabs, self._status, self._body, self._message, self._footer)
 
     def on_mount(self) -> None:
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        self._interpreter = Interpreter()
         self.writes = self._watching = Lane(self.root, self.complain)
         """Whatever changes the lab goes through this, in order, and is finished before the console ends."""
         self.show_bars()
@@ -79,6 +79,7 @@ class Console(App[None], inherit_bindings=False):
     def on_unmount(self) -> None:
         self._watching.close()
         self.writes.close(finish=True)
+        self._interpreter.restore()
 
     def _loaded(self, anywhere: type["Anywhere"]) -> None:
         self.anywhere = anywhere(self)
@@ -106,6 +107,7 @@ class Console(App[None], inherit_bindings=False):
             if pane.display:
                 pane.poll(pulse)
         self.show_bars()
+        self._interpreter.collect_if_quiet()
 
     def go_to(self, view: str, subject: str | int) -> None:
         if self.anywhere:
@@ -197,6 +199,7 @@ class Console(App[None], inherit_bindings=False):
                 await self._mounting.pop()
             event, pane = self._typed_ahead.pop(0), self.stack[-1]
             self.key = (event.is_printable and (event.character or "").strip()) or event.key
+            self._interpreter.disturb()
             self.say("")
             if action := next((action for action in self.actions_here() if self.key in action.keys.split()), None):
                 self.perform(action)

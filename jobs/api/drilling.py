@@ -62,7 +62,7 @@ class Behind:
     orders: list[list[str]] = field(default_factory=list)
     order: int = 1
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)
-    """The first candidate's answers, by the rows' keys."""
+    """The answers, by the rows' keys."""
     repeats: dict[str, list[float]] = field(default_factory=dict)
     """A bench has these, and no rows."""
 
@@ -98,7 +98,7 @@ def rows_behind(
     if against:
         found.cases = [case for case in cases if _differ(sittings[0], *case.responses)]
     found.cases.sort(key=_slowest_first if named.base == "latency_p95" else _worst_first)
-    if sittings[0].spec.kind == "choice":
+    if sittings[0].spec.kind == "choice" and not against:
         for (key, chosen), count in sorted(Counter((c.key, c.responses[0].chosen) for c in found.cases).items()):
             found.confusion.setdefault(key, {})[chosen] = count
     return found

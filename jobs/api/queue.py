@@ -15,6 +15,8 @@ from gatelab.store.errors import LabError
 _DIAGNOSED_BYTES = 32 << 10
 # A job's end is timed a moment before others can see it.
 _COMMIT_SECONDS = 2
+_FIRST_JOBS = 100
+_CHANGED = "id > ? or finished > ? or state in ('queued', 'running') or id in (select value from json_each(?))"
 
 
 def list_jobs(workspace: Workspace, most: int | None = None) -> list[Job]:
@@ -97,18 +99,22 @@ def why_it_failed(workspace: Workspace, job: Job) -> str:
 class JobList:
     """Every job: the running, the queued in their turn, and the rest from the newest.
 
-    After the first time, only those that may have changed are read.
+    The first reading has only the newest, to be quick. After the second, only those that may have changed are read.
     """
 
     def __init__(self) -> None:
         self._jobs: dict[int, Job] = {}
         self._read_at = 0.0
+        self.is_whole = False
 
     def read(self, workspace: Workspace) -> list[Job]:
         since, self._read_at = self._read_at, time.time() - _COMMIT_SECONDS
-        unfinished = [job.id for job in self._jobs.values() if job.state in ACTIVE]
-        changed = "id > ? or finished > ? or state in ('queued', 'running') or id in (select value from json_each(?))"
-        found = select_jobs(workspace.db, changed, max(self._jobs, default=0), since, json.dumps(unfinished))
+        if self.is_whole:
+            unfinished = json.dumps([job.id for job in self._jobs.values() if job.state in ACTIVE])
+            found = select_jobs(workspace.db, _CHANGED, max(self._jobs, default=0), since, unfinished)
+        else:
+            found, self._jobs = list_jobs(workspace, None if since else _FIRST_JOBS), {}
+            self.is_whole = bool(since) or len(found) < _FIRST_JOBS
         self._jobs |= {job.id: job for job in found}
         active = [job for job in found if job.state in ACTIVE]
         active.sort(key=lambda job: (job.state == "queued", -job.priority))

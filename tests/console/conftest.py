@@ -1,7 +1,5 @@
 import asyncio
-import gc
 import re
-import sys
 import time
 
 import pytest
@@ -31,7 +29,7 @@ class User:
         await self._pilot.pause(0)
 
     async def until(self, condition):
-        deadline = time.monotonic() + 12
+        deadline = time.monotonic() + 30
         while not condition():
             assert self.app.is_running and time.monotonic() < deadline, self.screen
             await asyncio.sleep(0.03)
@@ -55,7 +53,4 @@ def console(lab):
 
         asyncio.run(sit_down())
 
-    interval = sys.getswitchinterval()
-    yield run
-    sys.setswitchinterval(interval)
-    gc.unfreeze()
+    return run

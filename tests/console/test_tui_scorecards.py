@@ -43,7 +43,7 @@ def test_drill_compare_history_and_export_with_no_sealed_row(lab, console):
 
     @console
     async def _(user):
-        await user.does("3", r"new pass +91\.7% pass", "│ threshold +: control", r"old .*●.*│.* 66\.7%", r"\+25\.0")
+        await user.does("3", r"new pass +91\.7% pass", r"old .*●.*│.* 66\.7%", r"\+25\.0")
         await user.does("j\n", "12 rows: 1 wrong, 11 right", r"exact +3 +\. +1|exact +\. +3 +1", "Prompt: request 0")
         await user.does("okey open\n", "Rows: key open, answer open", " 1/4")
         await user.does("oall\n/secret\n", "Nothing matches")

@@ -132,7 +132,7 @@ class _Training:
                     optimizer.zero_grad()
                     schedule.step()
                     losses.append(loss.item())
-                    progress(step, total, f"epoch {epoch + 1} of {epochs}, loss {losses[-1]:.3f}")
+                    progress(step, total, f"epoch {epoch + 1} of {epochs}, loss {losses[-1]:.4f}")
                 print(f"Epoch {epoch + 1}: loss {sum(losses) / len(losses):.4f}", flush=True)
             model.eval()
             predicted: dict[int, int] = {}

@@ -61,7 +61,7 @@ def _limits(findings: list[Finding]) -> tuple[float, ...]:
 
 
 def plots(card: Scorecard, metric: str) -> list[Intervals]:
-    """A criterion against the control is decided by the paired difference, so that gets a plot of its own."""
+    """A criterion against the control is decided by the paired difference, so that has a plot, which then leads."""
     levels, gains, rules = list[Span](), list[Span](), {False: dict[str, None](), True: dict[str, None]()}
     spell = speller(metric)
 
@@ -86,8 +86,9 @@ def plots(card: Scorecard, metric: str) -> list[Intervals]:
             )
     control = card.candidates[card.control].metrics.get(metric) if card.control else None
     level_title, gain_title = (f"{metric} {' and '.join(rules[paired])}".strip() for paired in rules)
-    gain_title += f": the difference{', in points' if spell is percent else ''}"
-    return [
+    gain_title += f": {'points' if spell is percent else 'difference'} from the control"
+    drawn = [
         *([Intervals(level_title, levels, control.value if control else None, spell)] if levels else []),
         *([Intervals(gain_title, gains, 0.0, signed)] if gains else []),
     ]
+    return drawn[::-1] if rules[True] and not rules[False] else drawn

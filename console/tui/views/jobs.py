@@ -66,9 +66,8 @@ class JobsView(Pane):
         self.main = Listing(
             _COLUMNS, _cells, lambda job: job.id, lambda job: f"{job.label} {job.state}", "Jobs", "snug"
         )
-        lane = self.lane(reopen=False)
-        self._list, self._jobs = queue.JobList(), Feed(lane, self._show_jobs)
-        self._details, self._known = Feed(lane, self._show_details), _Details(0, "", [])
+        self._list, self._jobs = queue.JobList(), Feed(self.lane(reopen=False), self._show_jobs)
+        self._details, self._known = Feed(self.lane(reopen=False), self._show_details), _Details(0, "", [])
         self.detail = self._about = Page("Job", "snug")
         self._about.display = False
         self._log = LogWindow(self.lane())
@@ -78,7 +77,9 @@ class JobsView(Pane):
         yield from (self.main, self._about, self._log)
 
     def poll(self, pulse: Pulse) -> None:
-        self._jobs.want(pulse.writes, self._list.read, at_once=not pulse.running)
+        self._jobs.want(
+            (pulse.writes, self._list.is_whole, bool(self.main.items)), self._list.read, at_once=not pulse.running
+        )
         self.main.heading = "Jobs: the queue is PAUSED, and p resumes it" if pulse.paused else "Jobs"
         self.main.redraw()
         self.moved()

@@ -10,7 +10,7 @@ from gatelab.console.exports.document import counted
 from gatelab.console.tui.forms import Choice, Picker
 from gatelab.console.tui.pane import Pane
 from gatelab.console.tui.widgets.canvas import Page
-from gatelab.console.tui.widgets.text import line, passage
+from gatelab.console.tui.widgets.text import fitted, line, passage
 from gatelab.jobs.api import reviewing
 from gatelab.jobs.api.holdings import BLIND_READ, Holding
 from gatelab.jobs.api.reviewing import Item
@@ -25,7 +25,9 @@ _TITLES = {"ledger": "Disputes", "family": "Audit", BLIND_READ: "Blind read"}
 
 
 class ReviewScreen(Pane):
-    DEFAULT_CSS = "ReviewScreen > Page.snug { max-height: 60%; }"
+    DEFAULT_CSS = """
+    ReviewScreen > Page.snug { min-height: 7; max-height: 60%; }
+    """
     PLACE = "Review"
     main: Page
 
@@ -35,9 +37,9 @@ class ReviewScreen(Pane):
         self._title = (
             f"{'Audit' if audit else f'Labels by {source}' if source else _TITLES[holding.kind]} of {holding.name}"
         )
-        self.main = Page(self._title, keys="j/k")
+        self.main = Page(self._title, "snug", keys="j/k")
         self.main.show(Text("Reading..."))
-        self.detail = self._options = Page(classes="snug")
+        self.detail = self._options = Page()
         self._items: list[Item] | None = None
         self._answered: list[bool] = []
         """For each row that is behind, whether it was answered or skipped."""
@@ -67,8 +69,11 @@ class ReviewScreen(Pane):
         place = f"{len(self._answered) + 1:,} of {len(self._items or ()):,}"
         self.main.show(passage(item.text, most=_MOST_SHOWN), heading=f"{self._title}: {place}")
         options = item.question.options
+        widest = min(max(line(option.name).cell_len for option in options[:_DIGITS]), 60) + 2
         lines = [
-            Text.assemble((f"{digit}  ", "bold cyan"), line(option.name, "bold"), "  ", line(option.description))
+            Text.assemble(
+                (f"{digit}  ", "bold cyan"), fitted(line(option.name, "bold"), widest), line(option.description)
+            )
             for digit, option in enumerate(options[:_DIGITS], 1)
         ]
         lines += [Text(f"/  find any of the {len(options)} options")] * (len(options) > _DIGITS)

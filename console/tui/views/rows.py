@@ -37,12 +37,7 @@ def _spelt_out(case: Case, most: int | None = None) -> Text:
 
 
 class RowsScreen(Pane):
-    DEFAULT_CSS = """
-    RowsScreen > Page.snug { max-height: 40%; }
-    RowsScreen > Horizontal { layout: vertical; }
-    .wide RowsScreen > Horizontal { layout: horizontal; }
-    .wide RowsScreen Listing { margin-right: 2; }
-    """
+    DEFAULT_CSS = "RowsScreen > Page.snug { max-height: 45%; }"
     PLACE = "Rows"
     main: Listing[Case]
 
@@ -59,7 +54,7 @@ class RowsScreen(Pane):
         self._load(None)
 
     def compose(self) -> ComposeResult:
-        yield from (self._summary, Horizontal(self.main, self._case))
+        yield from (self._summary, Horizontal(self.main, self._case, classes="beside"))
 
     def _load(self, order: int | None) -> None:
         self._lane.run(partial(self._described, order), self._show, self._refuse)

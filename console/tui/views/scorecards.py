@@ -19,6 +19,7 @@ from gatelab.console.tui.views import figures
 from gatelab.console.tui.views.history import HistoryScreen
 from gatelab.console.tui.views.rows import RowsScreen
 from gatelab.console.tui.widgets.canvas import Page
+from gatelab.console.tui.widgets.charts import INTERVAL_KEY
 from gatelab.console.tui.widgets.listing import Column, Grid
 from gatelab.console.tui.widgets.text import fitted, line, passage, state
 from gatelab.jobs.api import reports
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from gatelab.console.tui.app import Console
 
 _ROOM_FOR_INTERVALS = 140
-_LINES_FOR_A_METRIC = 12
+_LINES_BEFORE_OTHERS = 20
 
 
 class ScorecardsView(Pane):
@@ -46,7 +47,7 @@ class ScorecardsView(Pane):
         super().__init__(frame)
         self.main = Grid([], self._cells, str, heading="Candidates", classes="snug")
         self._verdict = Page("Scorecards", "snug", keys="v")
-        self.detail = self._plots = Page("95% intervals")
+        self.detail = self._plots = Page(INTERVAL_KEY)
         self._gate, self._gates, self._run = gate, list[str](), run
         self._scored: Scored | None = None
         self._metrics: list[str] = []
@@ -113,16 +114,14 @@ class ScorecardsView(Pane):
         first = Text.assemble(fitted(line(name), widest), " ", state(standing))
         return [first, *(figures.cell(entry, metric, wide) for metric in self._metrics)]
 
-    def on_resize(self) -> None:
-        self.moved()
-
     def moved(self) -> None:
         if not self._scored:
             return
         card = self._scored.card
-        shown = [*dict.fromkeys([self._metric, *figures.deciding_metrics(card)])]
-        shown = shown[: max(self.frame.size.height // _LINES_FOR_A_METRIC - 1, 1)]
-        self._plots.show(*(plot for metric in shown for plot in figures.plots(card, metric)), _notes(card))
+        others = [metric for metric in figures.deciding_metrics(card) if metric != self._metric]
+        room = max((self.frame.size.height - _LINES_BEFORE_OTHERS) // (len(card.candidates) + 3), 0)
+        deciding = [plot for metric in others[:room] for plot in figures.plots(card, metric)[:1]]
+        self._plots.show(*figures.plots(card, self._metric), *deciding, _notes(card))
 
     def turn_to(self, subject: str | int) -> None:
         self._gate = str(subject)

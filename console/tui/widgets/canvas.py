@@ -8,9 +8,9 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gatelab.console.exports.document import Document
+from gatelab.console.exports.document import Document, printable
 from gatelab.console.exports.terminal import Rendered
-from gatelab.console.tui.widgets.text import fitted, line
+from gatelab.console.tui.widgets.text import fitted
 
 FAR = 10**12
 """A move of this many lines goes to the start or the end."""
@@ -87,7 +87,7 @@ class Canvas(Widget):
 
     def _rule(self, width: int) -> Text:
         right = f" {self.position} ─" if self.position else ""
-        left = Text.assemble(("─ ", "dim"), line(self.heading, "bold"), " ")
+        left = Text.assemble(("─ ", "dim"), (printable(self.heading[:400]).replace("\n", " "), "bold"), " ")
         left.truncate(max(width - len(right), 1), overflow="ellipsis")
         return left.append("─" * (width - left.cell_len - len(right)) + right, "dim")
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from gatelab.console.tui.widgets.text import fitted, line
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 7
 _PLOT = 24
+INTERVAL_KEY = "95% intervals   ● value   │ threshold   : control"
 
 
 def bar(done: int, total: int, width: int) -> str:
@@ -102,6 +104,7 @@ class Intervals:
         notes = max(len(span.note) for span in self.spans)
         width = max(min(options.max_width - names - notes - 4, 100), 10)
         marks = [mark for span in self.spans for mark in (span.low, span.value, span.high, *span.limits)]
+        marks += [] if self.control is None else [self.control]
         low, high = (end(filter(math.isfinite, marks), default=0) for end in (min, max))
 
         def place(value: float) -> int:
@@ -117,8 +120,7 @@ class Intervals:
             for limit in span.limits:
                 cells[place(limit)] = "│", "bold"
             cells[place(span.value)] = "●", span.style
-            yield Text.assemble(fitted(line(span.name), names), "  ", *cells, "  ", (span.note, span.style))
+            runs = [(drawn * len(list(run)), style) for (drawn, style), run in groupby(cells)]
+            yield Text.assemble(fitted(line(span.name), names), "  ", *runs, "  ", (span.note, span.style))
         left, right = self.spell(low), self.spell(high)
-        key = ["│ threshold"] * any(span.limits for span in self.spans) + [": control"] * (self.control is not None)
-        between = "  ".join(key).center(width - len(left) - len(right))
-        yield Text(f"{' ' * (names + 2)}{left}{between}{right}", "dim", no_wrap=True)
+        yield Text(f"{' ' * (names + 2)}{left}{right:>{max(width - len(left), 0)}}", "dim", no_wrap=True)

@@ -139,5 +139,6 @@ class Grid(Listing[T]):
     def _row(self, cells: list[Text], shown: list[int], selected: bool, width: int) -> Text:
         padded = [fitted(cells[index], self._width(index)) for index in shown]
         if selected:
-            padded[shown.index(self.column)].stylize("reverse")
+            place = shown.index(self.column)
+            padded[place] = Text.assemble((padded[place].plain, "reverse"))
         return Text.assemble("> " if selected else "  ", Text(_GAP).join(padded))
