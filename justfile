@@ -208,6 +208,10 @@ responsiveness *args:
 screenshot *args:
     @{{ quote(bin / "python") }} -P {{ quote(justfile_directory() / "benchmarks/screenshot.py") }} "$@"
 
+# Print the console's keys, as docs/console.md must list them
+keys:
+    @.venv/bin/python -P -c 'from gatelab.console.tui.keys import manual; print(manual(), end="")'
+
 # Compare a bench's decode speed with llama-server's own timings
 clock *args:
     @.venv/bin/python -P benchmarks/clock.py "$@"

@@ -153,10 +153,11 @@ class Terminal:
         return sum(self.process.cpu_times()[:2])
 
     def settle(self) -> None:
+        """Long enough for the garbage of a report to have been collected, which is part of making it."""
         while True:
             before = self.cpu_seconds()
-            self.drain(1)
-            if self.cpu_seconds() - before < 0.1:
+            self.drain(4)
+            if self.cpu_seconds() - before < 0.15:
                 return
 
 

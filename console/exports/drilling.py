@@ -59,6 +59,10 @@ def case_parts(case: "Case") -> list[tuple[str, str]]:
     """Return each part's title and text."""
     parts = [(f"Prompt{f' (group {case.group})' if case.group else ''}", case.prompt), ("Key", case.key)]
     parts += [part for response in case.responses for part in _response_parts(response)]
+    for response in case.responses:
+        sides = [f", with {response.candidate} as {side}" for side in "AB"]
+        about = sides if len(response.judge) == len(sides) else [f", on {response.candidate}"] * len(response.judge)
+        parts += [(f"The judge{each}", text) for each, text in zip(about, response.judge, strict=True)]
     return [(title, text) for title, text in parts if text]
 
 
@@ -66,13 +70,11 @@ def _response_parts(response: "Response") -> list[tuple[str, str]]:
     shares = Counter(response.probabilities or {}).most_common(_MOST_PROBABILITIES)
     facts = [response.outcome.strip("-"), response.cause, response.seconds and f"{number(response.seconds, 2)} s"]
     noted = ", ".join(fact for fact in facts if isinstance(fact, str) and fact)
-    positions = ["", ""] if len(response.judge) != 2 else [f", with {response.candidate} as {side}" for side in "AB"]
     return [
         (f"{response.candidate}{f' ({noted})' if noted else ''}", response.answer or "(no answer)"),
         ("Its probabilities", ", ".join(f"{option} {percent(share)}" for option, share in shares)),
         ("Its reasoning", response.reasoning),
         ("Its evidence", response.evidence),
-        *((f"The judge{positions[index % 2]}", text) for index, text in enumerate(response.judge)),
     ]
 
 

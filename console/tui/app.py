@@ -174,6 +174,8 @@ class Console(App[None], inherit_bindings=False):
         if pane := self.stack and self.stack[-1]:
             hinted = [action for action in self.actions_here() if action.hint and pane.allows(action.name)]
             self._footer.show(*status.footer(hinted, len(self.stack) > 1, pane.TAKES_TEXT), whole=True)
+        else:
+            self._footer.show([], status.hint("q", "quit "))
 
     def perform(self, action: Action) -> None:
         pane = self.stack[-1]

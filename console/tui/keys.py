@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gatelab.console.exports.document import Document, Heading, Table
+from gatelab.console.exports.markdown import to_markdown
 
 
 class Action(NamedTuple):
@@ -99,6 +100,11 @@ ACTIONS: dict[str, list[Action]] = {
         Action("log", "l", "Open the log of what is served", "log"),
         Action("serve_with", "S", "Serve this on another port, or with other options"),
     ],
+    "Prompt box": [
+        Action("accept", "enter", "Send the prompt", "send"),
+        Action("page_up", "up pageup", "Scroll up", "scroll"),
+        Action("page_down", "down pagedown", "Scroll down"),
+    ],
     "Data": [
         Action("review", "enter", "Review: settle disputes, read a family's sample, or do the blind read", "review"),
         Action("audit", "a", "Audit a sample of the rows that were let in", "audit"),
@@ -130,3 +136,7 @@ def key_reference(*places: str, level: int = 2) -> Document:
         rows = [[" ".join(action.shown_keys), action.title] for action in ACTIONS[place]]
         document += [Heading(place, level), Table(["Key", "Does"], rows, key_columns=2)]
     return document
+
+
+def manual() -> str:
+    return to_markdown(key_reference(*ACTIONS, level=3))

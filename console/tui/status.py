@@ -49,10 +49,11 @@ def _card(card: "CardUse") -> Text:
     return line(f"{memory}: {card.holder}" if card.holder else memory)
 
 
-def footer(actions: list[Action], stacked: bool, typing: bool) -> tuple[list[Text], Text]:
-    def hint(key: str, word: str) -> Text:
-        return Text.assemble((key, "bold cyan"), f" {word}")
+def hint(key: str, word: str) -> Text:
+    return Text.assemble((key, "bold cyan"), f" {word}")
 
+
+def footer(actions: list[Action], stacked: bool, typing: bool) -> tuple[list[Text], Text]:
     hints = [hint("1-9" if action.name == "answer" else action.shown_keys[0], action.hint) for action in actions]
     always = [] if typing else [hint("?", "keys")] if stacked else [hint(":", "find"), hint("?", "keys")]
     return hints, Text("  ").join([*always, hint("Esc", "back") if stacked else hint("q", "quit")]).append(" ")

@@ -17,6 +17,8 @@ from gatelab.store.lab.references import require_name
 
 UNSCORED, ABSTAINED = "unscored", "abstained"
 _UNREAD = "(held back until the blind read has seen it)"
+# A metric that counts these has them first, though they are not the worst.
+_SOUGHT = (LOOPED, "partial", "split", "tie")
 _WORST_FIRST = ("wrong", ABSTAINED, LOOPED, "miss", "loss", reading.REJECT, UNSCORED, "partial", "split", "tie")
 
 
@@ -98,6 +100,8 @@ def rows_behind(
     if against:
         found.cases = [case for case in cases if _differ(sittings[0], *case.responses)]
     found.cases.sort(key=_slowest_first if named.base == "latency_p95" else _worst_first)
+    if named.base in _SOUGHT:
+        found.cases.sort(key=lambda case: case.responses[0].outcome != named.base)
     if sittings[0].spec.kind == "choice" and not against:
         for (key, chosen), count in sorted(Counter((c.key, c.responses[0].chosen) for c in found.cases).items()):
             found.confusion.setdefault(key, {})[chosen] = count

@@ -8,10 +8,13 @@ import select
 import subprocess
 import sys
 
+from gatelab.backends.machine.cards import Card, card_lock
+from gatelab.backends.machine.memory import GB, Memory
 from gatelab.console.cli.main import cli
-from gatelab.console.exports.markdown import to_markdown
-from gatelab.console.tui.keys import ACTIONS, key_reference
-from support import GATELAB, ROOT, eventually, gate, last_text, probes
+from gatelab.console.tui.keys import ACTIONS, manual
+from gatelab.jobs.api import pulse
+from gatelab.store.files import locked
+from support import GATELAB, MODE, ROOT, ROWS, choice_suite, eventually, gate, last_text, probes, recorded, unlike
 
 
 def test_a_step_is_previewed_run_and_goes_stale_with_the_reason(lab, endpoint, console):
@@ -90,7 +93,7 @@ def test_the_palette_has_every_action_and_command_and_help_lists_the_keys(replay
 
 
 def test_the_manual_lists_every_key_and_no_key_has_two_meanings():
-    assert to_markdown(key_reference(*ACTIONS, level=3)) in (ROOT / "docs/console.md").read_text()
+    assert (ROOT / "docs/console.md").read_text().endswith(manual()), "`just keys` prints what it must end in"
     for actions in ACTIONS.values():
         keys = [key for action in actions for key in action.keys.split()]
         assert len(keys) == len(set(keys))
@@ -131,3 +134,34 @@ def test_two_consoles_share_a_queue_and_a_dropped_line_stops_no_job(lab, endpoin
         await user.sees("g +gate +fresh", "hosted pass")
 
     assert not re.search(rb"\x1b\[([\d;]*;)?[349][0-8][;m]", drawn)
+
+
+def test_a_gpus_memory_and_its_holder_stay_in_view(replay, console, monkeypatch):
+    monkeypatch.setattr(pulse, "gpus", lambda: [Card("GPU-a", "A card", bf16=True)])
+    monkeypatch.setattr(pulse, "memory_of", lambda card: Memory(80 * GB, 20 * GB, unified=False))
+    monkeypatch.setattr(pulse, "holders", lambda card: {os.getpid(): 59 * GB, os.getppid(): GB})
+
+    @console
+    async def _(user):
+        await user.does("?", "Keys", rf"GPU 60\.0/80 GB: \S+ \(pid {os.getpid()}\)")
+        with locked(card_lock("GPU-a")):
+            card_lock("GPU-a").write_text(f"job 7 (train t) of {replay.root}")
+            await user.sees(r"GB: job 7 \(train t\) +\n")
+
+
+def test_a_failed_step_opens_its_job_and_what_follows_it_is_stale(lab, console):
+    lab.table("rows.csv", [{"input": unlike(n), "target": "exact", "said": "exact"} for n in range(3)])
+    lab.write("f.py", "raise ImportError('no [router] here')\ndef f(text): ...")
+    function = '[candidates.f]\nkind = "python"\nfunction = "f.py:f"'
+    ledger = '[labels.ledger]\ndata = "rows"\nchoice = "mode"\nsources = ["f", "said"]'
+    lab.declare(
+        ROWS, MODE, function, recorded("said"), ledger, choice_suite("ledger"), gate(["said"], ["s.accuracy > 0"])
+    )
+    lab("run", status=None)
+
+    @console
+    async def _(user):
+        await user.sees("ledger +ledger +failed", "g +gate +stale +ledger")
+        await user.does("\n", r"\[2 Jobs\]", r"> 1 +label f +failed", r"no \[router\] here")
+        lab.write("f.py", "def f(text): return 'exact'")
+        await user.does("1", "ledger +ledger +stale", "f.py changed")

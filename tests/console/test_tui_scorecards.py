@@ -76,7 +76,7 @@ def test_a_judges_reasoning_is_shown_and_a_models_text_stays_text(lab, endpoint,
     async def session(user):
         await user.does("3", "said fail")
         await user.does("\n", r"Prompt: \[b\]Why\?", r"Key: Because\.", re.escape("[/x] [bold]答案"))
-        await user.does("\nG", r"The judge: It \[misses\] the point")
+        await user.does("\nG", r"The judge, on said: It \[misses\] the point")
         assert "\x1b" not in user.screen and "\x07" not in user.screen
         await user.does("qy", "Sent row")
         assert NASTY in user.app.clipboard

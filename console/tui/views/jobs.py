@@ -80,8 +80,7 @@ class JobsView(Pane):
         self._jobs.want(
             (pulse.writes, self._list.is_whole, bool(self.main.items)), self._list.read, at_once=not pulse.running
         )
-        self.main.heading = "Jobs: the queue is PAUSED, and p resumes it" if pulse.paused else "Jobs"
-        self.main.redraw()
+        self.main.retitle("Jobs: the queue is PAUSED, and p resumes it" if pulse.paused else "Jobs")
         self.moved()
 
     def _show_jobs(self, jobs: list[Job]) -> None:

@@ -53,6 +53,7 @@ class ModelsView(Pane):
         self._serving = Page(classes="snug")
         self.detail = self._below = Page("On this box")
         self._lab: Lab | None = None
+        self._served: serving.Served | None = None
         self._stored: list[Speed] = []
         self._plots: list[Part] = []
         self._starts: Document = []
@@ -76,7 +77,9 @@ class ModelsView(Pane):
         if pulse.lab is not self._lab or not pulse.lab:
             self._lab = pulse.lab
             self.main.show(models.servable(pulse.lab) if pulse.lab else [], pulse.problem or "The lab has no model.")
-        self.main.redraw()
+        if served != self._served:
+            self._served = served
+            self.main.redraw()
         self._stored_feed.want(pulse.settled_results, models.speeds)
         self._live_feed.want((pulse.writes, self._stored), partial(models.with_live_rates, stored=self._stored))
         self._starts_feed.want((pulse.standing, served), lambda _: starts_document(models.starts()))

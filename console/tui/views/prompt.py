@@ -26,6 +26,7 @@ _KEPT = 3
 
 
 class PromptBox(Typing):
+    PLACE = "Prompt box"
     main: Page
 
     def __init__(self, frame: "Console") -> None:
@@ -43,11 +44,10 @@ class PromptBox(Typing):
         self._left = True
 
     def poll(self, pulse: Pulse) -> None:
-        self.main.heading = served_text(pulse.served)
-        self.main.redraw()
+        self.main.retitle(served_text(pulse.served))
 
     def allows(self, action: str) -> bool:
-        return action != "suggest" and not (action == "accept" and self._lane.unfinished)
+        return not (action == "accept" and self._lane.unfinished)
 
     def do_accept(self) -> None:
         if text := self.box.value.strip():
@@ -75,6 +75,7 @@ class PromptBox(Typing):
         exchange = Group(passage(f"> {text}", "bold"), passage(answer), Text(note, "dim"))
         self.main.show(*self._earlier, exchange)
         self.main.move(FAR)
+        self.frame.show_bars()
         return exchange
 
     def _answered(self, text: str, outcome: tuple[str, str]) -> None:

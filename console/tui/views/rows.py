@@ -89,8 +89,8 @@ class RowsScreen(Pane):
     def allows(self, action: str) -> bool:
         if action == "order":
             return len(self._behind.orders) > 1
-        if action in ("outcome", "matrix"):
-            return bool(self._behind.cases if action == "outcome" else self._behind.confusion)
+        if action in ("outcome", "filter", "matrix"):
+            return bool(self._behind.confusion if action == "matrix" else self._behind.cases)
         return bool(self.main.selected) if action in ("read", "copy") else super().allows(action)
 
     def do_order(self) -> None:

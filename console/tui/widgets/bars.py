@@ -17,8 +17,9 @@ class Bar(Canvas):
 
     def show(self, left: list[Text], right: Text | None = None, whole: bool = False) -> None:
         """With `whole`, a part that does not fit is left out rather than cut."""
-        self._left, self._right, self._whole = left, right or Text(), whole
-        self.redraw()
+        if (left, right or Text()) != (self._left, self._right):
+            self._left, self._right, self._whole = left, right or Text(), whole
+            self.redraw()
 
     def draw(self, width: int, height: int) -> list[Text]:
         left = Text()

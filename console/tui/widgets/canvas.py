@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rich.console import RenderableType
+from rich.style import Style
 from rich.text import Text
 from textual.geometry import Region, Size
 from textual.strip import Strip
@@ -32,6 +33,7 @@ class Canvas(Widget):
         """The size that it was last drawn at."""
         self._strips: list[Strip] = []
         self._asked_for = 0
+        self._plain = Style()
 
     def draw(self, width: int, height: int) -> Sequence[Text | Strip]:
         raise NotImplementedError
@@ -68,6 +70,11 @@ class Canvas(Widget):
     def resized(self) -> None:
         pass
 
+    def retitle(self, heading: str) -> None:
+        if heading != self.heading:
+            self.heading = heading
+            self.redraw()
+
     def redraw(self) -> None:
         if not self.is_attached:
             return
@@ -83,7 +90,12 @@ class Canvas(Widget):
         if not (width := self.extent.width):
             return []
         lines = self.draw(width, self.room)
-        return [self._strip(each, width) for each in ([self._rule(width), *lines] if self.heading else lines)]
+        strips = [
+            Strip(fitted(each, width).render(self.app.console)) if isinstance(each, Text) else each
+            for each in ([self._rule(width), *lines] if self.heading else lines)
+        ]
+        self._plain = self.rich_style
+        return [strip.adjust_cell_length(width).apply_style(self._plain) for strip in strips]
 
     def _rule(self, width: int) -> Text:
         right = f" {self.position} ─" if self.position else ""
@@ -91,12 +103,8 @@ class Canvas(Widget):
         left.truncate(max(width - len(right), 1), overflow="ellipsis")
         return left.append("─" * (width - left.cell_len - len(right)) + right, "dim")
 
-    def _strip(self, drawn: Text | Strip, width: int) -> Strip:
-        strip = Strip(fitted(drawn, width).render(self.app.console)) if isinstance(drawn, Text) else drawn
-        return strip.adjust_cell_length(width).apply_style(self.rich_style)
-
     def render_line(self, y: int) -> Strip:
-        return self._strips[y] if y < len(self._strips) else Strip.blank(self.extent.width, self.rich_style)
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.extent.width, self._plain)
 
 
 class Page(Canvas):
@@ -112,11 +120,11 @@ class Page(Canvas):
 
     def show(self, *parts: Part | None, heading: str | None = None) -> None:
         """Another heading means another subject, which is read from its start."""
-        if heading is not None and heading != self.heading:
-            self.heading, self._top = heading, 0
-        if (shown := [part for part in parts if part]) != self._parts:
-            self._parts, self._laid_out = shown, {}
-        self.redraw()
+        shown, heading = [part for part in parts if part], self.heading if heading is None else heading
+        if (shown, heading) != (self._parts, self.heading):
+            self._top = self._top if heading == self.heading else 0
+            self._parts, self._laid_out, self.heading = shown, {}, heading
+            self.redraw()
 
     def _lines(self, width: int) -> list[Strip]:
         if width not in self._laid_out:
