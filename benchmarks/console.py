@@ -144,7 +144,7 @@ class Terminal:
         started, received = time.perf_counter(), b""
         os.write(self._descriptor, keys.encode())
         while not re.search(expected, shown := ESCAPES.sub("", received.decode(errors="replace"))):
-            if time.perf_counter() - started > float(os.environ.get("BT", 600)):
+            if time.perf_counter() - started > 600:
                 raise SystemExit(f"After {keys!r}, {expected!r} never showed:\n{shown[-4000:]}")
             received += self.read(1)
         return time.perf_counter() - started
@@ -200,8 +200,6 @@ def timed_keys(screen: Terminal, keys: list[tuple[str, str]], taken: dict[str, l
 
 
 def report_keys(when: str, taken: dict[str, list[float]]) -> None:
-    if os.environ.get("BT"):
-        print({k: round(min(v)) for k, v in taken.items()})
     # Textual waits a tenth of a second for what may follow an Esc.
     escapes = [ms for name in [*taken] if name.startswith(repr("\x1b")) for ms in taken.pop(name)]
     every, slowest = sorted(itertools.chain(*taken.values())), max(taken, key=lambda name: max(taken[name]))

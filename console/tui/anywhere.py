@@ -124,4 +124,6 @@ class Anywhere:
             self.do_quit()
 
     def do_quit(self) -> None:
+        for pane in self._frame.stack:
+            pane.closed()
         self._frame.exit()

@@ -164,7 +164,7 @@ class Choice(Generic[T]):
 
 class Picker(Typing, Generic[T]):
     DEFAULT_CLASSES = "dialog"
-    DEFAULT_CSS = "Picker > Listing.snug { max-height: 70vh; }"
+    DEFAULT_CSS = "Picker > Listing.snug { max-height: 100%; }"
     main: Listing[Choice[T]]
 
     def __init__(
@@ -174,6 +174,7 @@ class Picker(Typing, Generic[T]):
         self._choices, self._then = choices, then
         self._typed: str | None = None
         self.main = Listing([Column("", 66), Column("")], self._cells, id, heading=heading, classes="snug")
+        self.main.most_lines = max(frame.size.height // 2, 1)
 
     @staticmethod
     def _cells(choice: Choice[T]) -> list[Text]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Literal
 
+import tomli_w
+
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.plan.differences import differences
 from gatelab.jobs.plan.goals import pursue
@@ -34,6 +36,8 @@ class Step:
     """The steps just before it."""
     uses: list[str]
     """The other tables that it names."""
+    definition: str
+    """Its table, as TOML."""
     state: StepState = "fresh"
     why: list[str] = field(default_factory=list)
     job: int | None = None
@@ -55,7 +59,8 @@ def steps(workspace: Workspace) -> list[Step]:
         needs = [other for other in found if other in nearest]
         named = dict.fromkeys(link.name for link in lab.links(name, lab.tables()[name]))
         uses = [other for other in named if other in sections and other not in before]
-        step = Step(name, sections[name], _KINDS.get(sections[name], sections[name]), needs, uses)
+        written = {sections[name]: {name: lab.tables()[name].model_dump(mode="json", exclude_defaults=True)}}
+        step = Step(name, sections[name], _KINDS[sections[name]], needs, uses, tomli_w.dumps(written).strip())
         runs = [run for goal, run in last_runs.items() if goal == name or name in before[goal]]
         try:
             _assess(workspace, step, [found[other] for other in needs], sorted(runs, key=lambda run: run.id), lock)

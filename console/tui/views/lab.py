@@ -61,7 +61,9 @@ class LabView(Pane):
             self._about.show(passage(self._problem, "red"), Text("Press e to mend it."), heading="The lab has an error")
         elif step := self.main.selected:
             after = [other.name for other in self.main.items if step.name in other.needs]
-            self._about.show(step_document(step, after), heading=f"{step.name}: {step.state}")
+            self._about.show(
+                step_document(step, after), passage(step.definition, "dim"), heading=f"{step.name}: {step.state}"
+            )
         else:
             self._about.show(heading="")
 

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from rich.text import Text
 
-from gatelab.console.tui.widgets.canvas import Canvas
+from gatelab.console.tui.widgets.canvas import FAR, Canvas
 from gatelab.console.tui.widgets.text import fitted, line
 
 T = TypeVar("T")
@@ -35,6 +35,7 @@ class Listing(Canvas, Generic[T]):
         self.columns = columns
         self.items: Sequence[T] = ()
         self.cursor = 0
+        self.most_lines = FAR
         self.sought = ""
         self.when_empty = "Reading..."
         self._cells, self._identity, self._words = cells, identity, words
@@ -78,7 +79,7 @@ class Listing(Canvas, Generic[T]):
         return any(column.title for column in self.columns)
 
     def lines_wanted(self, width: int) -> int:
-        return len(self.items) + self._titled if self.items else 1
+        return min(len(self.items) + self._titled, self.most_lines) if self.items else 1
 
     def draw(self, width: int, height: int) -> list[Text]:
         count = f"{self.cursor + 1:,}/{len(self.items):,}" if self.items else ""
