@@ -35,6 +35,7 @@ def behind_summary(behind: "Behind") -> str:
     text = (
         f"{size}{':' if counts else ''} {', '.join(f'{n:,} {outcome}' for outcome, n in counts.items())}".strip() + "."
     )
+    text += f" Fit {behind.seed}, the worst of {behind.seeds}." * (behind.seeds > 1)
     if len(behind.orders) > 1:
         text += f" Order {behind.order} of {len(behind.orders)}: {', '.join(behind.orders[behind.order - 1][:4])}"
         text += "..." if len(behind.orders[0]) > 4 else "."

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import product, zip_longest
 
 from gatelab.jobs.plan.book import Answer
 from gatelab.jobs.scoring import reading
-from gatelab.jobs.scoring.contest import Contest, Entrant
+from gatelab.jobs.scoring.contest import Contest
+from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.graders import LOOPED, has_looped
 from gatelab.jobs.scoring.suites import Sitting, suite_rows, tag_of
 from gatelab.store.data.rows import Row
@@ -63,6 +64,9 @@ class Behind:
     pending: int = 0
     orders: list[list[str]] = field(default_factory=list)
     order: int = 1
+    seeds: int = 1
+    seed: int = 1
+    """Which of the first candidate's fits the figure comes from."""
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)
     """The answers, by the rows' keys."""
     repeats: dict[str, list[float]] = field(default_factory=dict)
@@ -83,20 +87,22 @@ def rows_behind(
         return Behind(metric, names, repeats={name: t.figures[named.base] if t else [] for name, t in timed.items()})
     if excused := [name for name in names if named.suite not in held.entrants[name].sittings]:
         raise LabError(f"{named.suite} is not valid for {excused[0]}: {held.spec.excused(excused[0])[named.suite]}")
-    sittings = [entrant.sittings[named.suite] for entrant in entrants]
+    seeds, telling_order = _telling(named, entrants)
+    sittings = [entrant.seeds[seed].sittings[named.suite] for entrant, seed in zip(entrants, seeds, strict=True)]
     orders = sittings[0].orders if any(sitting.sees_order for sitting in sittings) else []
-    order = order or _telling_order(named, entrants) + 1
+    order = order or telling_order + 1
     if order > max(len(orders), 1):
         raise LabError(f"There is no order {order}: {candidate} was asked in {max(len(orders), 1)}.")
     if not against and sittings[0].spec.kind == "pairwise" and (opponent := held.spec.opponent(candidate)):
         names += [opponent] * (named.suite in held.entrants[opponent].sittings)
-    sides = [_responses(held, name, named, order - 1) for name in names]
+    sides = [_responses(held, name, seed, named, order - 1) for name, seed in zip(names, [*seeds, 0], strict=False)]
     cases = [
         Case(row.id, row.whole_prompt, row.target, row.group, [side[row.id] for side in sides])
         for row in sittings[0].rows
         if _counts_in(held, row, named) and all(row.id in side for side in sides)
     ]
     found = Behind(metric, names, bool(against), cases, len(cases), max(s.pending for s in sittings), orders, order)
+    found.seed, found.seeds = seeds[0] + 1, len(entrants[0].seeds)
     if against:
         found.cases = [case for case in cases if _differ(sittings[0], *case.responses)]
     found.cases.sort(key=_slowest_first if named.base == "latency_p95" else _worst_first)
@@ -108,17 +114,17 @@ def rows_behind(
     return found
 
 
-def _telling_order(metric: MetricName, entrants: list[Entrant]) -> int:
-    """The worst, or of two candidates that in which the first gains least."""
-    top, samples = not metric.higher_is_better, [entrant.samples.get(metric, []) for entrant in entrants]
-    if not all(each and each[0].n for each in samples):
-        return 0
-    own, *others = samples
-    values = [
-        own[order % len(own)].value(top) - sum(other[order % len(other)].value(not top) for other in others)
-        for order in range(max(map(len, samples)))
-    ]
-    return values.index(max(values) if top else min(values))
+def _telling(metric: MetricName, entrants: list[Entrant]) -> tuple[list[int], int]:
+    """Return each one's seed and the order that are the worst, or in which the first of two gains least."""
+    top, gains = not metric.higher_is_better, dict[tuple[tuple[int, ...], int], float]()
+    for seeds in product(*(enumerate(entrant.by_seed(metric)) for entrant in entrants)):
+        numbers, (own, *others) = zip(*seeds, strict=True)
+        for order in range(max(map(len, (own, *others)))):
+            mine, *theirs = (samples[order % len(samples)] for samples in (own, *others))
+            if all(sample.n for sample in (mine, *theirs)):
+                gains[numbers, order] = mine.value(top) - sum(other.value(not top) for other in theirs)
+    numbers, order = (max if top else min)(gains, key=gains.__getitem__, default=((0,) * len(entrants), 0))
+    return list(numbers), order
 
 
 def _counts_in(held: Contest, row: Row, metric: MetricName) -> bool:
@@ -130,8 +136,8 @@ def _counts_in(held: Contest, row: Row, metric: MetricName) -> bool:
     return tag_of(row, column) == tag
 
 
-def _responses(held: Contest, name: str, metric: MetricName, order: int) -> dict[str, Response]:
-    sitting = held.entrants[name].sittings[metric.suite]
+def _responses(held: Contest, name: str, seed: int, metric: MetricName, order: int) -> dict[str, Response]:
+    sitting = held.entrants[name].seeds[seed].sittings[metric.suite]
     by_order = (metric.base.endswith("_withheld") and sitting.withheld) or sitting.answers
     pairs = list(zip(sitting.rows, by_order[order % len(by_order)], strict=True))
     found = {row.id: _response(name, row, answer) for row, answer in pairs}
@@ -149,7 +155,7 @@ def _responses(held: Contest, name: str, metric: MetricName, order: int) -> dict
     pairs = [pair for pair in pairs if pair[0].id in sample]
     for (row, answer), ruling in zip(pairs, reading.accepted(held.experiment.book, spec, pairs), strict=True):
         # Whoever saw an answer under its candidate's name could no longer read it blind.
-        if (spec.read or named) and ruling is None and reading.needs_reading(spec, answer):
+        if (spec.read or named) and not seed and ruling is None and reading.needs_reading(spec, answer):
             found[row.id] = Response(name, _UNREAD, found[row.id].outcome)
         if metric.base == "read":
             found[row.id].outcome = UNSCORED if ruling is None else reading.ACCEPT if ruling else reading.REJECT

@@ -1,5 +1,6 @@
 """Each step of the lab: what it needs, and whether it is fresh."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Literal
@@ -105,8 +106,8 @@ def _assess(workspace: Workspace, step: Step, needs: list[Step], runs: list[Run]
     else:
         step.state = "stale"
         step.why = changed + [f"{job.label} was cancelled" for job in jobs if job.cancel and job.subject in own]
-    step.why += [f"it needs {need.name}, which is {need.state}" for need in behind]
-    step.why += map(_to_do, planned if step.state == "stale" else ())
+    step.why += [f"it needs {listing(f'{need.name} ({need.state})' for need in behind)}"] if behind else []
+    step.why += _to_do(planned) if step.state == "stale" else []
 
 
 def _telling(jobs: list[Job], unchanged_since: Run | None) -> Job | None:
@@ -124,7 +125,10 @@ def _changes(workspace: Workspace, run: Run, now: Snapshot) -> list[str]:
     return [f"{listing(changed)} changed"] if changed else []
 
 
-def _to_do(job: PlannedJob) -> str:
-    if job.calls:
-        return f"{job.work.name} has {job.calls:,} to answer"
-    return f"to do: {job.work.kind} {job.work.name}"
+def _to_do(planned: list[PlannedJob]) -> list[str]:
+    calls = Counter[str]()
+    for job in planned:
+        calls[job.work.name] += job.calls
+    others = dict.fromkeys(f"{job.work.kind} {job.work.name}" for job in planned if not job.calls)
+    asks = [f"{name} has {count:,} to answer" for name, count in calls.items() if count]
+    return [*asks, f"to do: {listing(others)}"] if others else asks

@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gatelab.jobs.api.machine import diagnose
+from gatelab.backends.servers.diagnosis import diagnose
+from gatelab.backends.servers.signatures import signatures
 from gatelab.jobs.api.running import wait_for
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
@@ -92,7 +93,7 @@ def why_it_failed(workspace: Workspace, job: Job) -> str:
         return error
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _DIAGNOSED_BYTES, 0))
-        found = diagnose(file.read().decode(errors="replace"), workspace.folder.root)
+        found = diagnose(file.read().decode(errors="replace"), signatures(workspace.folder.root))
     return f"{found}\n{error}" if found.signature else error
 
 

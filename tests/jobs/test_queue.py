@@ -11,10 +11,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from gatelab.backends.machine.eviction import evict
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
 from gatelab.jobs.steps import progress
 from gatelab.store.db.jobs import NewJob, add_job, curve_of, get_job, update_job
+from gatelab.store.lab.schema import Evict
 from support import Lab, eventually, gate, last_text, probes
 
 HOLD = "import os, time\nwhile not os.path.exists('release'): time.sleep(0.02)"
@@ -278,3 +280,15 @@ def test_progress_keeps_a_rate_without_the_loading_and_a_curve_that_resumes(queu
     assert (curve_of(db, job, "loss"), curve_of(db, job, "loss", most=2)) == ([3, 2, 1], [3, 1.5])
     progress.JobProgress(db, job)(2, 10, "loss 2.5")
     assert (curve_of(db, job, "loss"), queue.job(job).rate) == ([3, 2.5], None)
+
+
+def test_what_was_evicted_is_restored_while_the_queue_is_paused(queue):
+    running = queue.add(HOLD, cards=["GPU-a"])
+    waiting = queue.add("pass", cards=["GPU-a"])
+    queue.reaches(running, "running")
+    evict("own", Evict(stop="true", restore="touch restored"), queue.lab.root)
+    queue.lab("pause")
+    assert not (queue.lab.root / "restored").exists()
+    queue.release()
+    eventually((queue.lab.root / "restored").exists)
+    queue.waits_for(waiting, "paused")

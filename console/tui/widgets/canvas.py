@@ -20,7 +20,7 @@ Part = Document | RenderableType
 
 class Canvas(Widget):
     DEFAULT_CSS = """
-    Canvas { height: 1fr; }
+    Canvas { height: 1fr; width: 1fr; }
     Canvas.snug { height: auto; }
     """
 
