@@ -108,6 +108,7 @@ ACTIONS: dict[str, list[Action]] = {
     "Data": [
         Action("review", "enter", "Review: settle disputes, read a family's sample, or do the blind read", "review"),
         Action("audit", "a", "Audit a sample of the rows that were let in", "audit"),
+        Action("again", "A", "Look again at the pairs of this family that were rejected"),
         Action("label", "l", "Label this ledger's rows, as one of its people", "label"),
         Action("run", "r", "Run this, after a preview", "run"),
         Action("export", "x", "Export these rows", "export"),

@@ -36,6 +36,8 @@ class Item:
     text: str
     question: Question
     may_fit_none: bool = True
+    earlier: str | None = None
+    """The ruling that it has, if it is being looked at again."""
 
 
 def _draft(workspace: Workspace, name: str) -> Experiment:
@@ -86,7 +88,7 @@ def _of_family(family: Family, count: int, again: bool) -> list[Item]:
         raise LabError(f"The family {family.name!r} is not up to date. Run `gatelab run {family.name}` first.")
     sample = {family.audit_key(draft.row): draft.row for draft in family.auditable[: None if again else count]}
     return [
-        Item(key, _shown(Prompt=row.whole_prompt, Completion=row.target), _KEEPING, may_fit_none=False)
+        Item(key, _shown(Prompt=row.whole_prompt, Completion=row.target), _KEEPING, False, family.rulings.get(key))
         for key, row in sample.items()
         if family.rulings.get(key) == (REJECT if again else None)
     ]
@@ -122,8 +124,8 @@ def record(workspace: Workspace, item: Item, option: str | None) -> None:
 
 
 def take_back(workspace: Workspace, item: Item) -> None:
-    """Leave the row as if it had not been reviewed."""
-    store_reply(workspace.db, item.key, Reply(cause="it was taken back"))
+    """Leave the row as it was before this review."""
+    store_reply(workspace.db, item.key, Reply(item.earlier) if item.earlier else Reply(cause="it was taken back"))
 
 
 def report_after_review(workspace: Workspace, name: str) -> LedgerReport | FamilyReport | Scorecard | None:

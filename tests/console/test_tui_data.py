@@ -50,6 +50,8 @@ def test_a_family_is_audited_and_the_blind_read_reaches_the_scorecard(lab, conso
         await user.does("5", r"f +family +4 +100\.0%", "g +blind read .* 2 answers")
         await user.does("\n", "Audit of f: 1 of 4")
         await user.does(key_for(user, "reject") + "q", r"family +4 +75\.0%", "a person rejected it")
+        await user.does("A", "Rejected pairs of f: 1 of 1")
+        await user.does(key_for(user, "keep") + "uq", "a person rejected it")
         await user.types("j\n")
         for place in ("1 of 2", "2 of 2"):
             await user.sees(f"Blind read of g: {place}", "A (fine|poor) reply")
@@ -57,3 +59,19 @@ def test_a_family_is_audited_and_the_blind_read_reaches_the_scorecard(lab, conso
             await user.types(key_for(user, "accept" if "fine" in user.screen else "reject"))
         await user.does("q3", r"tuned pass +.*100\.0% pass")
         await user.does("j\n", "A fine reply")
+
+    assert lab("run", "f", "--json").json["families"]["f"]["kept"] == 3
+
+
+def test_a_person_labels_as_a_source_and_finds_an_option_among_many(lab, console):
+    lab.table("rows.csv", [{"input": "a row", "model": "kind11"}])
+    choice = f'[choices.c]\nquestion = "Which?"\noptions = {[f"kind{n}" for n in range(12)]}'
+    ledger = '[candidates.me]\nkind = "person"\n[labels.ledger]\ndata = "rows"\nchoice = "c"\nsources = ["model", "me"]'
+    lab.declare(ROWS, choice, recorded("model"), ledger)
+
+    @console
+    async def _(user):
+        await user.does("5", "l label")
+        await user.does("l", "Labels by me of ledger", "find any of the 12")
+        await user.does("/kind11\n", "1 row answered")
+        await user.does("q", "1 of 1 row admitted")

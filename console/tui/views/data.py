@@ -81,17 +81,21 @@ class DataView(Pane):
 
     def allows(self, action: str) -> bool:
         if not (holding := self.main.selected):
-            return action not in ("review", "audit", "label", "run", "export") and super().allows(action)
+            return action not in ("review", "audit", "again", "label", "run", "export") and super().allows(action)
         return {
             "review": holding.to_review is not None,
             "audit": holding.to_review is not None and holding.kind != BLIND_READ,
+            "again": holding.to_review is not None and holding.kind == "family",
             "label": bool(holding.people),
             "export": holding.kind != "calibration",
         }.get(action, super().allows(action))
 
-    def do_review(self, audit: int | None = None, source: str | None = None) -> None:
+    def do_review(self, audit: int | None = None, source: str | None = None, again: bool = False) -> None:
         if holding := self.main.selected:
-            self.frame.open(ReviewScreen(self.frame, holding, audit, source))
+            self.frame.open(ReviewScreen(self.frame, holding, audit, source, again))
+
+    def do_again(self) -> None:
+        self.do_review(again=True)
 
     def do_audit(self) -> None:
         def audit(typed: str) -> None:

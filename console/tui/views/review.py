@@ -31,19 +31,19 @@ class ReviewScreen(Pane):
     PLACE = "Review"
     main: Page
 
-    def __init__(self, frame: "Console", holding: Holding, audit: int | None, source: str | None) -> None:
+    def __init__(self, frame: "Console", holding: Holding, audit: int | None, source: str | None, again: bool) -> None:
         super().__init__(frame)
         self._holding = holding
-        self._title = (
-            f"{'Audit' if audit else f'Labels by {source}' if source else _TITLES[holding.kind]} of {holding.name}"
-        )
+        special = {"Rejected pairs": again, "Audit": audit, f"Labels by {source}": source}
+        title = next(filter(special.get, special), _TITLES[holding.kind])
+        self._title = f"{title} of {holding.name}"
         self.main = Page(self._title, "snug", keys="j/k")
         self.main.show(Text("Reading..."))
         self.detail = self._options = Page()
         self._items: list[Item] | None = None
         self._answered: list[bool] = []
         """For each row that is behind, whether it was answered or skipped."""
-        read = partial(reviewing.items_to_review, name=holding.name, audit=audit, source=source)
+        read = partial(reviewing.items_to_review, name=holding.name, audit=audit, source=source, again=again)
         frame.writes.call(read, self._begin, lambda why: self.main.show(passage(why, "red")))
 
     def compose(self) -> ComposeResult:
