@@ -3,6 +3,7 @@
 import argparse
 import fcntl
 import itertools
+import math
 import os
 import pty
 import re
@@ -30,7 +31,7 @@ from gatelab.store.db.jobs import NewJob, add_job, update_job
 from gatelab.store.records import Reply
 
 OPTIONS = ("exact", "action", "open")
-ANSWERS_PER_ROW = 12
+ANSWERS_PER_ROW = 12  # two models, in six orders
 LAB = """\
 [data.rows]
 path = "rows.csv"
@@ -99,8 +100,8 @@ CARD_KEYS = [
 ]
 
 
-def build_lab(root: Path, jobs: int, answers: int, in_gate: int, log_bytes: int) -> None:
-    rows = (f"Request {n}: {digest(n)},{OPTIONS[n % 3]}" for n in range(in_gate // ANSWERS_PER_ROW))
+def build_lab(root: Path, jobs: int, answers: int, log_bytes: int) -> None:
+    rows = (f"Request {n}: {digest(n)},{OPTIONS[n % 3]}" for n in range(math.ceil(answers / ANSWERS_PER_ROW)))
     (root / "rows.csv").write_text("\n".join(["input,target", *rows]))
     (root / "lab.toml").write_text(LAB)
     workspace = Workspace(root)
@@ -108,8 +109,6 @@ def build_lab(root: Path, jobs: int, answers: int, in_gate: int, log_bytes: int)
     pursue(experiment, ["release"])
     requests = {key: request for work in experiment.book.missing.values() for key, request in work.requests.items()}
     with transaction(db):
-        for number in range(answers - len(requests)):
-            store_reply(db, digest("an earlier run", number), Reply("exact"))
         for key, request in requests.items():
             row = int(re.findall(r"Request (\d+)", request.text)[0])
             store_reply(db, key, Reply(OPTIONS[(row + (draw(key) < 0.15)) % 3], tokens_in=50, seconds=draw(key)))
@@ -237,14 +236,14 @@ def in_use(root: Path, size: tuple[int, int], repeats: int, idle: float) -> None
         print(f"Memory: {screen.process.memory_info().rss >> 20} MB")
 
 
-def main(jobs: int, answers: int, in_gate: int, log_mb: int, size: str, repeats: int, idle: float) -> None:
+def main(jobs: int, answers: int, log_mb: int, size: str, repeats: int, idle: float) -> None:
     columns, lines = map(int, size.split("x"))
     with tempfile.TemporaryDirectory(prefix="gatelab-console-") as folder:
         root = Path(folder, "lab")
         root.mkdir()
         os.environ["GATELAB_HOME"] = str(Path(folder, "machine"))
-        build_lab(root, jobs, answers, in_gate, log_mb << 20)
-        print(f"{jobs:,} jobs, {answers:,} answers ({in_gate:,} in the gate), a log of {log_mb:,} MB, at {size}")
+        build_lab(root, jobs, answers, log_mb << 20)
+        print(f"{jobs:,} jobs, {answers:,} answers in one gate, a log of {log_mb:,} MB, at {size}")
         first_paint(root, (columns, lines), 3 * repeats)
         in_use(root, (columns, lines), repeats, idle)
 
@@ -253,9 +252,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=f"{__doc__} The limits are in brackets.")
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--answers", type=int, default=1_000_000)
-    parser.add_argument("--in-gate", type=int, default=120_000, help="how many of the answers the scorecard rests on")
     parser.add_argument("--log-mb", type=int, default=1024)
     parser.add_argument("--size", default="80x24")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--idle", type=float, default=10, help="seconds in each view")
+    parser.add_argument("--idle", type=float, default=8, help="seconds in each view")
     main(**vars(parser.parse_args()))

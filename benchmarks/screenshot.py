@@ -18,7 +18,7 @@ PICTURE = Path(__file__).parent.parent / "docs/console.svg"
 
 async def scorecard_picture(lab: Path) -> str:
     app = Console(lab)
-    async with app.run_test(size=(120, 36)) as pilot, asyncio.timeout(120):
+    async with app.run_test(size=(120, 38)) as pilot, asyncio.timeout(120):
         await pilot.press("3")
         while not (app.stack and app.stack[-1].PLACE == "Scorecards" and app.stack[-1].allows("rows")):
             await pilot.pause(0.1)

@@ -69,7 +69,7 @@ def case_parts(case: "Case") -> list[tuple[str, str]]:
 
 def _response_parts(response: "Response") -> list[tuple[str, str]]:
     shares = Counter(response.probabilities or {}).most_common(_MOST_PROBABILITIES)
-    facts = [response.outcome.strip("-"), response.cause, response.seconds and f"{number(response.seconds, 2)} s"]
+    facts = [response.outcome.strip("-"), response.cause, response.seconds and f"{number(response.seconds * 1000)} ms"]
     noted = ", ".join(fact for fact in facts if isinstance(fact, str) and fact)
     return [
         (f"{response.candidate}{f' ({noted})' if noted else ''}", response.answer or "(no answer)"),

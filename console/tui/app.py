@@ -38,7 +38,7 @@ class Console(App[None], inherit_bindings=False):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012 - Textual's own annotation
     CSS = """
     Screen { overflow: hidden; }
-    #body { height: 1fr; layers: base dialog; }
+    #body { layout: vertical; height: 1fr; layers: base dialog; }
     Screen > Page { max-height: 40%; }
     .narrow .beside { layout: vertical; }
     .wide .beside > Listing { margin-right: 2; }

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
@@ -21,6 +22,13 @@ T = TypeVar("T")
 Fail = Callable[[str], object]
 # Keeping a report live takes at most a quarter of a core from the jobs.
 _REST_FACTOR = 3
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, LabError | OSError | sqlite3.Error):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"A bug in gatelab: {error!r}, at {Path(place.filename).name}:{place.lineno}"
 
 
 class Lane:
@@ -50,8 +58,7 @@ class Lane:
             try:
                 outcome = partial(then, work())
             except Exception as error:
-                known = isinstance(error, LabError | OSError | sqlite3.Error)
-                outcome = partial(fail or self.fail, str(error) if known else f"A bug in gatelab: {error!r}")
+                outcome = partial(fail or self.fail, _explained(error))
             self.tell(partial(self._finish, outcome))
 
         self.unfinished += 1
@@ -74,7 +81,14 @@ class Lane:
     def tell(self, news: Callable[[], object]) -> None:
         """Call this on the screen's thread, from any other."""
         with suppress(RuntimeError):  # the console has ended
-            self._loop.call_soon_threadsafe(lambda: self._closed or news(), context=self._context)
+            self._loop.call_soon_threadsafe(self._pass_on, news, context=self._context)
+
+    def _pass_on(self, news: Callable[[], object]) -> None:
+        try:
+            if not self._closed:
+                news()
+        except Exception as error:  # the event loop would only log it, where nobody looks
+            self.fail(_explained(error))
 
     def close(self, finish: bool = False) -> None:
         self._closed = True

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class Pane(Widget):
     DEFAULT_CSS = """
-    Pane { height: 1fr; }
+    Pane { layout: vertical; height: 1fr; }
     Pane.dialog { layer: dialog; dock: bottom; height: auto; max-height: 100%; }
     Pane Listing.snug { max-height: 50%; }
     """

@@ -31,6 +31,7 @@ class User:
     async def until(self, condition):
         deadline = time.monotonic() + 30
         while not condition():
+            assert "A bug" not in self.screen, self.screen
             assert self.app.is_running and time.monotonic() < deadline, self.screen
             await asyncio.sleep(0.03)
 

@@ -56,6 +56,11 @@ def span(name: str, metric: str, figure: Figure | None, style: str, limits: tupl
     return Span(name, figure.low, figure.value, figure.high, style, figure_text(metric, figure), limits)
 
 
+def _is_paired(finding: Finding) -> bool:
+    """By its rule, since a finding that is pending does not say."""
+    return Criterion.parse(finding.rule).against_control
+
+
 def _limits(findings: list[Finding]) -> tuple[float, ...]:
     return tuple(Criterion.parse(finding.rule).threshold for finding in findings)
 
@@ -69,7 +74,7 @@ def plots(card: Scorecard, metric: str) -> list[Intervals]:
         return f"{gain * 100:+.1f}" if spell is percent else number(gain)
 
     for name, entry in card.candidates.items():
-        own = {paired: [f for f in _findings(entry, metric) if f.against_control == paired] for paired in rules}
+        own = {paired: [f for f in _findings(entry, metric) if _is_paired(f) == paired] for paired in rules}
         for paired, findings in own.items():
             rules[paired] |= dict.fromkeys(finding.rule.removeprefix(metric).strip() for finding in findings)
         style = "yellow" if entry.pending else style_of(_verdict(own[False]))

@@ -15,6 +15,7 @@ from gatelab.console.tui.widgets.listing import Column, Listing
 from gatelab.console.tui.widgets.text import passage, state
 from gatelab.jobs.api.overview import Step, steps
 from gatelab.jobs.api.pulse import Pulse
+from gatelab.store.lab.schema import Lab
 
 if TYPE_CHECKING:
     from gatelab.console.tui.app import Console
@@ -37,13 +38,17 @@ class LabView(Pane):
         self.main = Listing(_COLUMNS, _cells, lambda step: step.name, heading="Steps", classes="snug")
         self.detail = self._about = Page()
         self._steps = Feed(self.lane(), self._show, self._refuse)
+        self._lab: Lab | None = None
         self._problem = ""
 
     def compose(self) -> ComposeResult:
         yield from (self.main, self._about)
 
     def poll(self, pulse: Pulse) -> None:
-        self._steps.want(pulse.settled_results, steps)
+        edited, self._lab = pulse.lab is not self._lab, pulse.lab
+        if pulse.problem and pulse.problem != self._problem:
+            self._refuse(pulse.problem)
+        self._steps.want(pulse.settled_results, steps, at_once=edited)
 
     def _show(self, found: list[Step]) -> None:
         self._problem, self.main.heading = "", "Steps"

@@ -21,7 +21,7 @@ INTERVAL_KEY = "95% intervals   ● value   │ threshold   : control"
 
 def bar(done: int, total: int, width: int) -> str:
     filled = min(width * done // total, width)
-    return "█" * filled + "░" * (width - filled)
+    return "■" * filled + "·" * (width - filled)
 
 
 def _columns(values: Sequence[float], low: float, high: float, height: int) -> list[str]:
@@ -31,7 +31,8 @@ def _columns(values: Sequence[float], low: float, high: float, height: int) -> l
 
 
 def _axis(low: float, high: float, height: int) -> list[Text]:
-    labels = [number(high), *[""] * (height - 2), number(low)]
+    top, bottom = (number(end, 3 if end >= 0.01 else 1) for end in (high, low))
+    labels = [top, *[""] * (height - 2), bottom]
     return [Text.assemble((f"{label:>{_AXIS - 1}}│", "dim")) for label in labels]
 
 
