@@ -21,7 +21,9 @@ def tiny_encoder(folder):
 def declare(lab, settings, *more, criteria=("s.accuracy >= 90%",)):
     tiny_encoder(lab.root / "encoder")
     splits = ["train"] * 45 + ["dev"] * 9 + ["held_out"] * 12 + ["sealed"] * 3
-    rows = [{"input": f"{unlike(n)} {LEARNED[MODES[n % 3]]}", "target": MODES[n % 3]} for n in range(len(splits))]
+    rows = [
+        {"input": f"{unlike(n)}" + f" {LEARNED[MODES[n % 3]]}" * 8, "target": MODES[n % 3]} for n in range(len(splits))
+    ]
     lab.table("rows.csv", [row | {"split": split, "old": "open"} for row, split in zip(rows, splits, strict=True)])
     train = f'[train.t]\nkind = "encoder"\nbase = "encoder"\ndata = "rows:train"\nchoice = "mode"\n{settings}\n'
     suites = choice_suite("rows:held_out"), choice_suite("rows:dev", "dev")

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import shutil
 import signal
 import socket
@@ -42,6 +41,9 @@ def run_on_cluster(step: Step, cluster: Cluster, wants_gpu: bool, out: Path, pro
     with _connected(cluster):
         gpus = cluster.gpus if cluster.gpus is not None else int(wants_gpu and "GPU" in ray.cluster_resources())
         wanted = {"num_cpus": cluster.cpus, "num_gpus": gpus, "resources": cluster.resources}
+        print(f"Asking Ray for {cluster.cpus:g} CPUs and {gpus:g} GPUs.", flush=True)
+        if wants_gpu and not gpus and cluster.gpus is None:
+            print("No node has a GPU now, so this trains on a CPU. To wait for one, set gpus = 1 under [ray].")
         for _ in range(_MOST_NODES_LOST):
             runner: Any = ray.remote(Runner).options(max_concurrency=2, **wanted).remote()
             try:
@@ -58,7 +60,6 @@ def run_on_cluster(step: Step, cluster: Cluster, wants_gpu: bool, out: Path, pro
 @contextmanager
 def _connected(cluster: Cluster) -> Iterator[None]:
     address = urlsplit(cluster.address)
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     with tempfile.TemporaryDirectory() as code:
         # A whole package, so that it wins over any other gatelab that the cluster has.
         for package in (backends, store):
@@ -72,7 +73,7 @@ def _connected(cluster: Cluster) -> Iterator[None]:
             _init(cluster.address, runtime_env)
             yield
         except (ConnectionError, TimeoutError, socket.gaierror, RuntimeError, RayError) as error:
-            reason = str(error).strip().rpartition("\n")[2][:300]
+            reason = str(error).strip().rpartition("\n")[2].rstrip(". ")
             raise WorkError(
                 f"The Ray cluster at {cluster.address} cannot be used: {reason}. Once it is up, with this Python's and "
                 "Ray's versions, `gatelab run` goes on from here."

@@ -102,7 +102,7 @@ def _sweep(sweep: "SweepReport") -> Document:
             arm.name,
             ", ".join(f"{key} = {value}" for key, value in arm.settings.items()),
             figure_text(sweep.metric, Figure(arm.value, arm.low, arm.high, sweep.rows, 0)),
-            "chosen" * (arm.name == sweep.chosen),
+            ", ".join(["chosen"] * (arm.name == sweep.chosen) + [f"{arm.unscored} unscored"] * bool(arm.unscored)),
         ]
         for arm in sweep.arms
     ]

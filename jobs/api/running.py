@@ -53,6 +53,8 @@ def submit_snapshot(
             require_key(job.endpoint)
         require_price(job, snapshot.lab)
         cards_for(job)
+    for name in (name for name, spec in snapshot.lab.train.items() if spec.sweep):
+        experiment.sweep(name).record_looks()
     if goals != [ERRAND]:
         with editing_lock(workspace.folder) as lock:
             record_data(experiment, lock)

@@ -1,5 +1,6 @@
 """Builds the candidate that a name stands for."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gatelab.backends.models import DecisionModel, Embedder, Endpoint, Function, Model
@@ -61,4 +62,5 @@ def build_model(experiment: "Experiment", name: str) -> Model:
     if isinstance(spec := experiment.lab.model(name), EndpointModel):
         return Endpoint(name, spec)
     lora = _lora(experiment, name)
-    return own_model(experiment.snapshot, experiment.folder, name, lora.weights if lora else None)
+    model = own_model(experiment.snapshot, experiment.folder, name, lora.weights if lora else None)
+    return replace(model, name=name + lora.fit.label.removeprefix(lora.name)) if lora else model

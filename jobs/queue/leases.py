@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gatelab.backends.machine.cards import CPU, card_lock, members
+from gatelab.jobs.serving.sharing import occupant_lock
 from gatelab.store.content import digest
 from gatelab.store.db.jobs import Job
 from gatelab.store.files import is_held, try_lock
@@ -34,7 +35,9 @@ class Leases:
 
     def take_card(self, cards: list[str], holder: str, passed_over: set[Path], unsaid: str = "") -> None:
         """Take any one of these cards, or sets of cards."""
-        paths = {card: list(map(card_lock, members(card))) for card in cards}
+        # One that holds what is served comes last, as taking it would pause that.
+        by_use = sorted(cards, key=lambda card: any(is_held(occupant_lock(each)) for each in members(card)))
+        paths = {card: list(map(card_lock, members(card))) for card in by_use}
         self.card = next((card for card, own in paths.items() if self._take_all(own, holder, passed_over)), None)
         if paths and not self.card:
             # Its cards are kept for it, or jobs that need only one would go ahead for ever.

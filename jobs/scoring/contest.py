@@ -23,6 +23,23 @@ def rows_digest(experiment: Experiment, suite: str) -> str:
     return digest(sorted(row.input for row in experiment.declared_rows(experiment.lab.suites[suite].data)))
 
 
+def with_option_spelt(experiment: Experiment, metric: MetricName, place: str) -> MetricName:
+    suite = experiment.lab.suites.get(metric.suite)
+    if metric.option is None or metric.is_pattern or not suite:
+        return metric
+    if not isinstance(suite, ChoiceSuite) or metric.base not in PER_OPTION:
+        column, _, tag = metric.option.partition(".")
+        tags = sorted({tag_of(row, column) for row in experiment.declared_rows(suite.data)})
+        if fold(tag) in tags:
+            return replace(metric, option=f"{column}.{fold(tag)}")
+        raise refusal(place, f"in {metric}, no row's {column} is {tag!r}. {suggest(tag, tags)}")
+    names = experiment.question(suite.choice).names
+    if option := next((name for name in names if fold(name) == fold(metric.option or "")), None):
+        return replace(metric, option=option)
+    problem = f"in {metric}, {metric.option!r} is not an option. {suggest(metric.option or '', names)}"
+    raise refusal(place, problem)
+
+
 class Contest:
     def __init__(self, experiment: Experiment, gate: str) -> None:
         self.experiment = experiment
@@ -30,7 +47,7 @@ class Contest:
         self.spec = spec = experiment.lab.gates[gate]
         self.written_criteria = [self._spelt(Criterion.parse(text)) for text in spec.criteria]
         primary = primary_metric(experiment.lab, spec)
-        self.primary = primary and self._with_option_spelt(primary)
+        self.primary = primary and with_option_spelt(experiment, primary, f"[gates.{gate}]")
         self.entrants = {
             name: Entrant(
                 experiment,
@@ -73,24 +90,8 @@ class Contest:
             return None
         return [self.calibrations[name].card() for name in suite.calibrations]
 
-    def _with_option_spelt(self, metric: MetricName) -> MetricName:
-        suite = self.experiment.lab.suites.get(metric.suite)
-        if metric.option is None or metric.is_pattern or not suite:
-            return metric
-        if not isinstance(suite, ChoiceSuite) or metric.base not in PER_OPTION:
-            column, _, tag = metric.option.partition(".")
-            tags = sorted({tag_of(row, column) for row in self.experiment.declared_rows(suite.data)})
-            if fold(tag) in tags:
-                return replace(metric, option=f"{column}.{fold(tag)}")
-            raise refusal(f"[gates.{self.gate}]", f"in {metric}, no row's {column} is {tag!r}. {suggest(tag, tags)}")
-        names = self.experiment.question(suite.choice).names
-        if option := next((name for name in names if fold(name) == fold(metric.option or "")), None):
-            return replace(metric, option=option)
-        problem = f"in {metric}, {metric.option!r} is not an option. {suggest(metric.option or '', names)}"
-        raise refusal(f"[gates.{self.gate}]", problem)
-
     def _spelt(self, criterion: Criterion) -> Criterion:
-        return replace(criterion, metric=self._with_option_spelt(criterion.metric))
+        return replace(criterion, metric=with_option_spelt(self.experiment, criterion.metric, f"[gates.{self.gate}]"))
 
     @cached_property
     def criteria(self) -> list[Criterion]:

@@ -8,7 +8,7 @@ from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.metrics import blind_read, measure
-from gatelab.jobs.scoring.samples import Even, Repeats, Sample, aligned
+from gatelab.jobs.scoring.samples import Even, Repeats, Sample
 from gatelab.jobs.scoring.suites import Sitting, sit, suite_rows
 from gatelab.jobs.steps.benches import Timed
 from gatelab.jobs.steps.lora import LoraTraining
@@ -18,6 +18,8 @@ from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
 from gatelab.store.lab.criteria import METRICS, OUTCOMES, MetricName
 from gatelab.store.lab.generative import WrittenSuite
+
+Pairing = tuple[list[Sample], list[Sample]]
 
 
 class Entrant:
@@ -71,15 +73,17 @@ class Entrant:
             samples[MetricName(bench, name)] = [Repeats(figures, exact=name.endswith("_gb"))]
         return samples
 
-    def against(self, other: "Entrant", metric: MetricName) -> tuple[list[Sample], list[Sample]] | None:
-        """Return its samples and the other's, or None if they cannot be compared on this metric."""
+    def against(self, other: "Entrant", metric: MetricName, in_service: bool = False) -> list[Pairing]:
+        """Return its samples and the other's for each pair of their seeds, if they can be compared on this metric.
+
+        Of what was promoted, only the first seed is in service.
+        """
         if metric.base in OUTCOMES or metric.suite not in (*self.sittings, *self._benches):
-            return None
+            return []
         if metric.base != "win_rate":
-            pairs = [pair for seeds in product(self.by_seed(metric), other.by_seed(metric)) for pair in aligned(*seeds)]
-            return ([own for own, _ in pairs], [theirs for _, theirs in pairs]) if pairs else None
+            return list(product(self.by_seed(metric), other.by_seed(metric)[: 1 if in_service else None]))
         own = self if other.candidate is self.opponent else self.bout(other, metric.suite)
-        return (own.samples[metric], [Even()]) if own.complete and metric in own.samples else None
+        return [(samples, [Even()]) for samples in own.by_seed(metric)] if own.complete else []
 
     def bout(self, other: "Entrant", suite: str) -> "Entrant":
         others = [each.candidate for each in self.seeds[1:]]
@@ -115,7 +119,7 @@ class Entrant:
             alike = remembered_resembling(self._experiment.book.db, [text for _, text in texts], seen)
             if found := sorted({texts[index][0] for index in alike}):
                 findings.append(
-                    f"it was trained on, or has as examples, {len(found)} of the rows of {suite}, such as "
+                    f"it was trained on, chosen on, or has as examples, {len(found)} of the rows of {suite}, such as "
                     f"{rows[found[0]].place}. Take those, and their near-repeats, out of what it learns from"
                 )
         return findings

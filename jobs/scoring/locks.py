@@ -21,6 +21,10 @@ _WRITTEN = ": the rows that a model wrote"
 
 
 def definition(contest: Contest) -> dict[str, Any]:
+    return dict(contest.experiment.once(("definition", contest.gate), lambda: _definition(contest)))
+
+
+def _definition(contest: Contest) -> dict[str, Any]:
     spec, experiment = contest.spec, contest.experiment
     locked: dict[str, Any] = {
         "criteria": sorted(criterion.canonical for criterion in contest.written_criteria),

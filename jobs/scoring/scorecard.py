@@ -13,6 +13,7 @@ from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.limitations import limitations
 from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import cost, provenance
+from gatelab.jobs.scoring.samples import aligned
 from gatelab.jobs.scoring.suites import Sitting, suite_questions, suite_rows
 from gatelab.jobs.stats.paired import holm
 from gatelab.jobs.steps.benches import BenchReport, bench_report
@@ -159,27 +160,31 @@ def _candidate_card(contest: Contest, name: str) -> CandidateCard:
             )
     # A baseline has met nobody in a pairwise suite.
     if contest.primary in entrant.samples and contest.primary and entrant is not contest.incumbent:
-        card.versus_service = _comparison(contest.primary, entrant, contest.incumbent)
+        card.versus_service = _comparison(contest.primary, entrant, contest.incumbent, bool(contest.promoted))
     return card
 
 
-def _comparison(metric: MetricName, entrant: Entrant, other: Entrant | None) -> Comparison | None:
-    samples = entrant.against(other, metric) if other and other.complete and entrant.complete else None
-    return verdicts.compare(metric, *samples) if samples else None
+def _comparison(
+    metric: MetricName, entrant: Entrant, other: Entrant | None, in_service: bool = False
+) -> Comparison | None:
+    pairings = entrant.against(other, metric, in_service) if other and other.complete and entrant.complete else []
+    found = [comparison for pairing in pairings if (comparison := verdicts.compare(metric, *pairing))]
+    return verdicts.over_seeds(metric, found) if found else None
 
 
 def _finding(contest: Contest, criterion: Criterion, entrant: Entrant, opponent: Entrant | None) -> Finding:
     metric, rival = criterion.metric, opponent if criterion.against_control else None
-    samples = entrant.against(rival, metric) if rival else metric in entrant.samples and (entrant.samples[metric], [])
+    pairs = [pair for pairing in entrant.against(rival, metric) for pair in aligned(*pairing)] if rival else []
+    own = [own for own, _ in pairs] if rival else entrant.samples.get(metric)
     awaited = contest.calibrations_of(metric) and any(each.waits for each in contest.calibrations.values())
     if not entrant.complete or (rival and not rival.complete) or awaited:
         reason = "answers are pending"
     elif rival and rival.failed_fit:
         reason = "the control is a failed fit"
-    elif not samples:
+    elif not own:
         reason = "no rows measure it"
     elif not (reason := _distrust(contest, metric)):
-        return verdicts.apply(criterion, *samples, contest.spec.require == "interval")
+        return verdicts.apply(criterion, own, [theirs for _, theirs in pairs], contest.spec.require == "interval")
     return Finding(str(criterion), str(metric), "undecided", reason=reason)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from gatelab.jobs.scoring.card import Comparison, Figure, Finding, Verdict
 from gatelab.jobs.scoring.samples import Sample, Share, aligned
@@ -54,6 +55,14 @@ def compare(metric: MetricName, own: Sequence[Sample], theirs: Sequence[Sample])
         gains = [-gain if top else gain for gain in moved]
         comparison.gained, comparison.lost = sum(gain > 1e-9 for gain in gains), sum(gain < -1e-9 for gain in gains)
     return comparison
+
+
+def over_seeds(metric: MetricName, comparisons: Sequence[Comparison]) -> Comparison:
+    """The seed that gains least need not be the one that is least sure, so each figure takes its own worst."""
+    least = _worst(metric, (each.delta for each in comparisons))
+    worst = next((each for each in comparisons if each.delta == least), comparisons[0])
+    low, high = _worst(metric, (each.low for each in comparisons)), _worst(metric, (each.high for each in comparisons))
+    return replace(worst, low=low, high=high, p=None if worst.p is None else max(each.p or 0 for each in comparisons))
 
 
 def apply(criterion: Criterion, own: Sequence[Sample], control: Sequence[Sample], require_interval: bool) -> Finding:

@@ -19,7 +19,7 @@ class Fit:
 
     @property
     def label(self) -> str:
-        return f"{self.name}, fit {self.number + 1}" if self.number else self.name
+        return f"{self.name}#{self.number + 1}" if self.number else self.name
 
     @property
     def table(self) -> str:

@@ -63,6 +63,7 @@ class ArmReport:
     value: float | None
     low: float | None
     high: float | None
+    unscored: int
 
 
 @dataclass

@@ -11,6 +11,7 @@ from gatelab.store.files import read_text
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.references import check_references, refusal
 from gatelab.store.lab.schema import Lab
+from gatelab.store.lab.variation import ARM
 
 _SECTIONS_WITH_KINDS = ("models", "candidates", "families", "train", "suites")
 
@@ -19,11 +20,13 @@ def load_lab(root: Path) -> Lab:
     # Text that is pasted from a web page brings no-break spaces, which TOML refuses and nobody can see.
     text = read_text(root / LAB_FILE).replace("\xa0", " ")
     try:
-        lab = Lab.model_validate(tomllib.loads(text))
+        lab = Lab.model_validate(written := tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise LabError(f"{LAB_FILE} is not valid TOML: {error}. Mend that line.") from None
     except ValidationError as error:
         raise _explain(error.errors()[0]) from None
+    for name in (name for name in written.get("train", ()) if ARM in name):
+        raise refusal("[train]", f"the name {name!r} may hold only letters, digits, _ and -.")
     check_references(lab)
     for section, name, table in lab.entries():
         for link in (link for link in lab.links(name, table) if link.role == "weights"):

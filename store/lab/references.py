@@ -12,6 +12,7 @@ from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, Criterion, MetricNam
 from gatelab.store.lab.fields import Role, split_source
 from gatelab.store.lab.generative import Written
 from gatelab.store.lab.schema import Gate, Lab, Person, Recorded
+from gatelab.store.lab.variation import ARM
 
 _SECTIONS: dict[Role, tuple[str, ...]] = {
     "rows": ("data", "labels", "families"),
@@ -87,6 +88,10 @@ def check_references(lab: Lab) -> None:
                 wanted = " or ".join(f"[{section}]" for section in _SECTIONS[reference.role])
                 problem = f"nothing under {wanted} is named {reference.name!r}. {suggest(reference.name, valid)}"
                 raise refusal(f"[{section}.{name}] {reference.key}", problem)
+            if ARM in reference.name and reference.name in sections and reference.key != "sweep":
+                raise refusal(
+                    f"[{section}.{name}] {reference.key}", "a sweep's arm cannot be used. Name the sweep's table."
+                )
             if isinstance(lab.candidates.get(reference.name), Person) and reference.key != "sources":
                 raise refusal(f"[{section}.{name}] {reference.key}", "a person can only be among a ledger's `sources`.")
     graph = {name: [reference.name for reference in lab.links(name, table)] for name, table in lab.tables().items()}
@@ -124,10 +129,13 @@ def _check_selection(lab: Lab, metric: MetricName) -> None:
     for name, gate in lab.gates.items():
         for suite in (lab.suites[each] for each in gate.suites if not lab.suites[each].in_sample):
             own, theirs = _splits_of(lab, dev.data), _splits_of(lab, suite.data)
-            if underlying_data(lab, dev.data) == underlying_data(lab, suite.data) and (
-                not own or not theirs or own & theirs
-            ):
+            if _file_of(lab, dev.data) == _file_of(lab, suite.data) and (not own or not theirs or own & theirs):
                 raise LabError(f"[gates.{name}] scores rows of {dev.data}. Choose on dev rows that no gate scores.")
+
+
+def _file_of(lab: Lab, source: str) -> object:
+    name = underlying_data(lab, source)
+    return (Path(data.path), data.sheet) if (data := lab.data.get(name)) else name
 
 
 def _splits_of(lab: Lab, source: str) -> set[str]:

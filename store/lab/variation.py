@@ -15,6 +15,7 @@ from gatelab.store.lab.models import Decodes, Place
 ARM = "~"
 """Joins a table's name to the number of one of its sweep's arms."""
 MOST_FITS = 100
+_RUNTIME_KEYS = ("pip", "uv", "conda", "env_vars", "image_uri", "py_executable", "config")
 
 
 class Cluster(Table):
@@ -23,6 +24,24 @@ class Cluster(Table):
     gpus: Annotated[float, Field(ge=0)] | None = None
     resources: dict[str, Positive] = Field(default={})
     runtime_env: dict[str, JsonValue] = Field(default={})
+
+    @field_validator("runtime_env")
+    @classmethod
+    def _uploads_nothing(cls, settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in settings.keys() - set(_RUNTIME_KEYS):
+            raise ValueError(
+                f"{key!r} is not taken, since the lab's files must stay here. {suggest(key, _RUNTIME_KEYS)}"
+            )
+        if isinstance(variables := settings.get("env_vars"), dict):
+            return settings | {"env_vars": {name: str(value) for name, value in variables.items()}}
+        return settings
+
+    @field_validator("resources")
+    @classmethod
+    def _custom_only(cls, resources: dict[str, float]) -> dict[str, float]:
+        for key in resources.keys() & {"CPU", "GPU"}:
+            raise ValueError(f"write {key} as `{key.lower()}s`.")
+        return resources
 
     @field_validator("address")
     @classmethod

@@ -14,8 +14,10 @@ import pytest
 from gatelab.backends.machine.eviction import evict
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
+from gatelab.jobs.serving.sharing import occupant_lock
 from gatelab.jobs.steps import progress
 from gatelab.store.db.jobs import NewJob, add_job, curve_of, get_job, update_job
+from gatelab.store.files import locked
 from gatelab.store.lab.schema import Evict
 from support import Lab, eventually, gate, last_text, probes
 
@@ -86,6 +88,13 @@ def test_a_job_takes_all_of_its_cards_at_once_and_is_not_starved(queue):
     queue.release()
     queue.lab("wait", later)
     assert ((queue.lab.root / "order").read_text(), queue.lab("logs", both).out) == ("both later ", "GPU-b,GPU-a\n")
+
+
+def test_a_job_takes_an_idle_card_before_that_of_what_is_served(queue):
+    with locked(occupant_lock("GPU-a")):
+        job = queue.add("import os; print(os.environ['CUDA_VISIBLE_DEVICES'])", cards=["GPU-a", "GPU-b"])
+        queue.reaches(job, "done")
+    assert queue.lab("logs", job).out == "GPU-b\n"
 
 
 def test_priority_and_dependencies_decide_the_order(queue):

@@ -2,6 +2,9 @@
 
 import pytest
 
+from gatelab.jobs.scoring.samples import Share
+from gatelab.jobs.scoring.verdicts import compare, over_seeds
+from gatelab.store.lab.criteria import MetricName
 from variation import SWEEP, declare
 
 
@@ -44,9 +47,32 @@ def test_a_lucky_seed_cannot_pass(lab):
         ("max_length = [", "length = [", "Did you mean 'max_length'"),
         ("[8, ", "[1, ", "greater than or equal to 8"),
         ('select = "dev.accuracy"', "", "go together"),
+        ("dev.accuracy", "dev.recall.exactt", "Did you mean 'exact'"),
+        ('"rows:dev"', '"rows:train"', "is like a training row"),
+        ('candidates = ["t"]', 'candidates = ["t~1"]', "arm cannot be used"),
+        ("[gates.g]", '[ray]\naddress = "ray://h"\nruntime_env = { working_dir = "." }\n[gates.g]', "must stay here"),
     ],
 )
 def test_an_unsound_sweep_is_refused(lab, old, new, message):
     declare(lab, SWEEP)
     lab.edit(old, new)
     assert message in lab.refused("check")
+
+
+def test_a_comparison_is_as_unsure_as_its_least_sure_seed():
+    metric = MetricName("s", "accuracy")
+    control = [Share.of([False] * 20 + [True] * 70, None)]
+    steady, erratic = [True] * 7 + [False] * 13 + [True] * 70, [True] * 18 + [False] * 12 + [True] * 60
+    found = over_seeds(metric, [compare(metric, [Share.of(own, None)], control) for own in (steady, erratic)])
+    assert (found.gained, found.p, found.low < 0) == (7, pytest.approx(0.185, abs=0.001), True)
+
+
+def test_arms_that_saw_a_gates_rows_before_it_existed_count_as_tries(lab):
+    declare(lab, "")
+    whole = (lab.root / "lab.toml").read_text().replace('kind = "encoder"\nbase = "encoder"', 'kind = "words"')
+    lab.write("operations.csv", "operation,option\nbook,action\n")
+    swept = 'kind = "words"\nsweep = { table = ["", "operations.csv"] }\nselect = "s.accuracy"'
+    lab.write("lab.toml", whole.partition("[gates.g]")[0].replace('kind = "words"', swept))
+    lab("train", "t")
+    lab.write("lab.toml", whole)
+    assert any("Earlier tries on these rows: 1 (t~2)" in line for line in lab.card()["limitations"])

@@ -144,3 +144,14 @@ def test_resemblance_finds_exactly_what_comparing_all_pairs_finds():
 @pytest.mark.parametrize(("text", "ratio"), [("a b c d", 0), ("a b c d e f", 0), ("x " * 14, 0.9), ("好" * 14, 0.9)])
 def test_repetition(text, ratio):
     assert repetition(text) == pytest.approx(ratio)
+
+
+def test_long_near_repeats_are_found_as_comparing_every_pair_would():
+    chance = random.Random(0)
+    words = ["".join(chance.choices("abcdefgh", k=4)) for _ in range(300)]
+    others = [chance.choices(words, k=chance.randint(30, 200)) for _ in range(40)]
+    edited = [[w if chance.random() > n / 2000 else "zz" for w in others[n % 40][n % 9 :]] for n in range(400)]
+    texts, others = ([" ".join(each) for each in lists] for lists in (edited, others))
+    held = list(map(grams, others))
+    expected = [n for n, own in enumerate(map(grams, texts)) if any(len(own & b) >= 0.8 * len(own | b) for b in held)]
+    assert (resembling(texts, others), 50 < len(expected) < 350) == (expected, True)
