@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from gatelab.console.exports.document import Document, Heading, Paragraph, Table, counted, number, percent
 from gatelab.console.exports.scorecard import figure_text
+from gatelab.store.lab.criteria import MetricName
 
 if TYPE_CHECKING:
     from gatelab.jobs.api.drilling import Behind, Case, Response
@@ -16,12 +17,30 @@ _MOST_PROBABILITIES = 5
 
 
 def behind_title(behind: "Behind") -> str:
-    who = " against ".join(behind.candidates)
-    return f"{who}, on {behind.metric}{f' (provisional: {behind.pending:,} rows pending)' if behind.pending else ''}"
+    who, pending = " against ".join(behind.candidates), counted(behind.pending, "row")
+    return f"{who}, on {behind.metric}{f' (provisional: {pending} pending)' if behind.pending else ''}"
 
 
 def outcome_of(behind: "Behind", case: "Case") -> str:
-    return "/".join(response.outcome for response in case.responses[: 1 + behind.compared])
+    return "/".join(map(said_of, case.responses[: 1 + behind.compared]))
+
+
+def said_of(response: "Response") -> str:
+    return f"{response.outcome} ({response.note})" if response.note else response.outcome
+
+
+def _how_it_counts(behind: "Behind", counts: Counter[str]) -> str:
+    if behind.counted is None:
+        return ""
+    base = MetricName.parse(behind.metric).base
+    ways = {
+        "as the mean over all orders": base in ("accuracy_mean", "first_option"),
+        "with a tie or a split as half": base == "win_rate" and bool(counts["tie"] or counts["split"]),
+        "with the unscored held against it": bool(counts["unscored"]),
+    }
+    rows = f"{behind.counted:,.2f}".rstrip("0").removesuffix(".")
+    share = f" {percent(behind.counted / behind.of)} is {rows} of {behind.of:,}"
+    return ", ".join([share, *filter(ways.get, ways)]) + "."
 
 
 def behind_summary(behind: "Behind") -> str:
@@ -35,6 +54,9 @@ def behind_summary(behind: "Behind") -> str:
     text = (
         f"{size}{':' if counts else ''} {', '.join(f'{n:,} {outcome}' for outcome, n in counts.items())}".strip() + "."
     )
+    text += _how_it_counts(behind, counts) if behind.of else ""
+    if behind.held_back:
+        text += f" The blind read has yet to see {counted(behind.held_back, 'row')}."
     text += f" Fit {behind.seed}, the worst of {behind.seeds}." * (behind.seeds > 1)
     if len(behind.orders) > 1:
         text += f" Order {behind.order} of {len(behind.orders)}: {', '.join(behind.orders[behind.order - 1][:4])}"
@@ -69,7 +91,9 @@ def case_parts(case: "Case") -> list[tuple[str, str]]:
 
 def _response_parts(response: "Response") -> list[tuple[str, str]]:
     shares = Counter(response.probabilities or {}).most_common(_MOST_PROBABILITIES)
-    facts = [response.outcome.strip("-"), response.cause, response.seconds and f"{number(response.seconds * 1000)} ms"]
+    facts: list[object] = [response.outcome.strip("-"), response.note, response.cause]
+    facts += [response.seconds and f"{number(response.seconds * 1000)} ms"]
+    facts += [response.cost and f"cost {number(response.cost * 1000)} per 1,000"]
     noted = ", ".join(fact for fact in facts if isinstance(fact, str) and fact)
     return [
         (f"{response.candidate}{f' ({noted})' if noted else ''}", response.answer or "(no answer)"),

@@ -9,17 +9,21 @@ from gatelab.jobs.scoring import reading
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.graders import LOOPED, has_looped
+from gatelab.jobs.scoring.samples import Share, WinRate
 from gatelab.jobs.scoring.suites import Sitting, suite_rows, tag_of
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.lab.criteria import MetricName
+from gatelab.store.lab.criteria import JUDGED, MetricName
 from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import require_name
 
-UNSCORED, ABSTAINED = "unscored", "abstained"
-_UNREAD = "(held back until the blind read has seen it)"
+UNSCORED, ABSTAINED, HELD_BACK, UNMARKED = "unscored", "abstained", "held back", "-"
+_UNREAD = "(not shown until the blind read has seen this row)"
+_HANDED_ON, _FIRST = "handed on", "first option"
 # A metric that counts these has them first, though they are not the worst.
-_SOUGHT = (LOOPED, "partial", "split", "tie")
+_SOUGHT = {"handed_on": _HANDED_ON, "first_option": _FIRST, "coverage": ABSTAINED} | {
+    mark: mark for mark in ("partial", "split", "tie")
+}
 _WORST_FIRST = ("wrong", ABSTAINED, LOOPED, "miss", "loss", reading.REJECT, UNSCORED, "partial", "split", "tie")
 
 
@@ -30,12 +34,15 @@ class Response:
     outcome: str
     cause: str | None = None
     """Why it is unscored."""
+    note: str = ""
+    """What the metric counts it as, where its outcome does not say."""
     probabilities: dict[str, float] | None = None
     reasoning: str = ""
     evidence: str = ""
     judge: list[str] = field(default_factory=list)
     """The judge's reasoning, in each position that it was asked."""
     seconds: float | None = None
+    cost: float | None = None
 
     @property
     def chosen(self) -> str:
@@ -61,6 +68,10 @@ class Behind:
     """The worst first."""
     of: int = 0
     """How many rows there are, before those on which two candidates agree are left out."""
+    counted: float | None = None
+    """How many of those the figure counts, if it is a share. A row can count in part."""
+    held_back: int = 0
+    """For the blind read."""
     pending: int = 0
     orders: list[list[str]] = field(default_factory=list)
     order: int = 1
@@ -87,44 +98,66 @@ def rows_behind(
         return Behind(metric, names, repeats={name: t.figures[named.base] if t else [] for name, t in timed.items()})
     if excused := [name for name in names if named.suite not in held.entrants[name].sittings]:
         raise LabError(f"{named.suite} is not valid for {excused[0]}: {held.spec.excused(excused[0])[named.suite]}")
-    seeds, telling_order = _telling(named, entrants)
+    # Such marks are of a bout, so one side's are the other's too, and its own are of a bout with someone else.
+    is_bout = held.experiment.lab.suites[named.suite].kind == "pairwise" and named.base in JUDGED
+    unmarked = {other for name in names for other in names if is_bout and held.spec.opponent(name) == other}
+    seeds, telling_order = _telling(named, [None if name in unmarked else held.entrants[name] for name in names])
     sittings = [entrant.seeds[seed].sittings[named.suite] for entrant, seed in zip(entrants, seeds, strict=True)]
     orders = sittings[0].orders if any(sitting.sees_order for sitting in sittings) else []
     order = order or telling_order + 1
     if order > max(len(orders), 1):
         raise LabError(f"There is no order {order}: {candidate} was asked in {max(len(orders), 1)}.")
-    if not against and sittings[0].spec.kind == "pairwise" and (opponent := held.spec.opponent(candidate)):
+    if not against and is_bout and (opponent := held.spec.opponent(candidate)):
+        unmarked = {opponent}
         names += [opponent] * (named.suite in held.entrants[opponent].sittings)
-    sides = [_responses(held, name, seed, named, order - 1) for name, seed in zip(names, [*seeds, 0], strict=False)]
+    unread = _unread(held, named.suite)
+    sides = [
+        _responses(held, name, seed, named, order - 1, name not in unmarked)
+        | {row_id: Response(name, _UNREAD, HELD_BACK) for row_id in unread}
+        for name, seed in zip(names, [*seeds, 0], strict=False)
+    ]
     cases = [
         Case(row.id, row.whole_prompt, row.target, row.group, [side[row.id] for side in sides])
         for row in sittings[0].rows
         if _counts_in(held, row, named) and all(row.id in side for side in sides)
     ]
-    found = Behind(metric, names, bool(against), cases, len(cases), max(s.pending for s in sittings), orders, order)
-    found.seed, found.seeds = seeds[0] + 1, len(entrants[0].seeds)
+    found = Behind(metric, names, bool(against), cases, len(cases), orders=orders, order=order)
+    found.pending = max(sitting.pending for sitting in sittings)
+    found.seed, found.seeds = seeds[0] + 1, 1 if candidate in unmarked else len(entrants[0].by_seed(named)) or 1
+    found.held_back = sum(case.id in unread for case in cases)
     if against:
         found.cases = [case for case in cases if _differ(sittings[0], *case.responses)]
-    found.cases.sort(key=_slowest_first if named.base == "latency_p95" else _worst_first)
-    if named.base in _SOUGHT:
-        found.cases.sort(key=lambda case: case.responses[0].outcome != named.base)
+    else:
+        found.counted = _counted(entrants[0].seeds[seeds[0]], named, order - 1)
+    found.cases.sort(key=lambda case: _rank(case.responses[0], named.base))
     if sittings[0].spec.kind == "choice" and not against:
         for (key, chosen), count in sorted(Counter((c.key, c.responses[0].chosen) for c in found.cases).items()):
             found.confusion.setdefault(key, {})[chosen] = count
     return found
 
 
-def _telling(metric: MetricName, entrants: list[Entrant]) -> tuple[list[int], int]:
-    """Return each one's seed and the order that are the worst, or in which the first of two gains least."""
+def _telling(metric: MetricName, entrants: list[Entrant | None]) -> tuple[list[int], int]:
+    """Return each one's seed and the order that are the worst, or in which the first of two gains least.
+
+    One that is None, or has no such figure, gets its first seed.
+    """
+    by_seed = [entrant.by_seed(metric) if entrant else [] for entrant in entrants]
     top, gains = not metric.higher_is_better, dict[tuple[tuple[int, ...], int], float]()
-    for seeds in product(*(enumerate(entrant.by_seed(metric)) for entrant in entrants)):
-        numbers, (own, *others) = zip(*seeds, strict=True)
+    for numbers in product(*(range(len(each) or 1) for each in by_seed)) if any(by_seed) else ():
+        own, *others = (each[number] for each, number in zip(by_seed, numbers, strict=True) if each)
         for order in range(max(map(len, (own, *others)))):
             mine, *theirs = (samples[order % len(samples)] for samples in (own, *others))
             if all(sample.n for sample in (mine, *theirs)):
                 gains[numbers, order] = mine.value(top) - sum(other.value(not top) for other in theirs)
     numbers, order = (max if top else min)(gains, key=gains.__getitem__, default=((0,) * len(entrants), 0))
     return list(numbers), order
+
+
+def _counted(entrant: Entrant, metric: MetricName, order: int) -> float | None:
+    samples = next(iter(entrant.by_seed(metric)), None)
+    if not samples or not isinstance(sample := samples[order % len(samples)], Share | WinRate) or not sample.n:
+        return None
+    return round(sample.value(not metric.higher_is_better) * sample.n, 9)
 
 
 def _counts_in(held: Contest, row: Row, metric: MetricName) -> bool:
@@ -136,30 +169,65 @@ def _counts_in(held: Contest, row: Row, metric: MetricName) -> bool:
     return tag_of(row, column) == tag
 
 
-def _responses(held: Contest, name: str, seed: int, metric: MetricName, order: int) -> dict[str, Response]:
+def _unread(held: Contest, suite: str) -> set[str]:
+    """Return the ids of the rows on which the blind read has yet to see someone's answer.
+
+    All of such a row would tell whose that answer is: a mark, the judge's words, another seed's answer, or a rival's.
+    """
+    spec = held.experiment.lab.suites[suite]
+    is_named = any(criterion.metric == MetricName(suite, "read") for criterion in held.criteria)
+    if not isinstance(spec, WrittenSuite) or not (spec.read or is_named):
+        return set()
+    sample, unread = reading.rows_to_read(spec, suite_rows(held.experiment, suite).rows), set[str]()
+    for sitting in (entrant.sittings[suite] for entrant in held.entrants.values() if suite in entrant.sittings):
+        unread |= sample - {
+            row.id
+            for row, answer, ruling in _rulings(held, sitting, spec)
+            if ruling is not None or not reading.needs_reading(spec, answer)
+        }
+    return unread
+
+
+def _rulings(held: Contest, sitting: Sitting, spec: WrittenSuite) -> list[tuple[Row, Answer, bool | None]]:
+    sample = reading.rows_to_read(spec, suite_rows(held.experiment, sitting.suite).rows)
+    pairs = [pair for pair in zip(sitting.rows, sitting.answers[0], strict=True) if pair[0].id in sample]
+    rulings = reading.accepted(held.experiment.book, spec, pairs)
+    return [(*pair, ruling) for pair, ruling in zip(pairs, rulings, strict=True)]
+
+
+def _responses(
+    held: Contest, name: str, seed: int, metric: MetricName, order: int, marked: bool
+) -> dict[str, Response]:
+    """Each outcome is what the metric makes of the row."""
     sitting = held.entrants[name].seeds[seed].sittings[metric.suite]
     by_order = (metric.base.endswith("_withheld") and sitting.withheld) or sitting.answers
     pairs = list(zip(sitting.rows, by_order[order % len(by_order)], strict=True))
     found = {row.id: _response(name, row, answer) for row, answer in pairs}
     if not isinstance(spec := sitting.spec, WrittenSuite):
+        for row, answer in pairs:
+            if metric.base == "handed_on" and answer.handed_on and not answer.cause:
+                found[row.id].note = _HANDED_ON
+            elif metric.base == "first_option" and answer.value == sitting.orders[order][0]:
+                found[row.id].note = _FIRST
         return found
-    for (row, answer), mark in zip_longest(pairs, sitting.marks or ()):
+    # A keyed suite's mark says whether it looped; a bout's does not.
+    marks = sitting.marks if marked and (spec.kind == "keyed" or metric.base != LOOPED) else None
+    for (row, answer), mark in zip_longest(pairs, marks or ()):
         response = found[row.id]
-        response.outcome = LOOPED if has_looped(answer, spec) else UNSCORED if answer.cause else "-"
+        response.outcome = UNMARKED
+        if metric.base == LOOPED and has_looped(answer, spec):
+            response.outcome = LOOPED
         if mark:
-            response.outcome = LOOPED if metric.base == response.outcome == LOOPED else mark.value or UNSCORED
-            response.cause = mark.cause
+            response.outcome, response.cause = mark.value or UNSCORED, mark.cause
             response.judge = [text for call in mark.calls if (text := call.stored.reply.reasoning)]
-    named = any(criterion.metric == MetricName(metric.suite, "read") for criterion in held.criteria)
-    sample = reading.rows_to_read(spec, suite_rows(held.experiment, metric.suite).rows)
-    pairs = [pair for pair in pairs if pair[0].id in sample]
-    for (row, answer), ruling in zip(pairs, reading.accepted(held.experiment.book, spec, pairs), strict=True):
-        # Whoever saw an answer under its candidate's name could no longer read it blind.
-        if (spec.read or named) and not seed and ruling is None and reading.needs_reading(spec, answer):
-            found[row.id] = Response(name, _UNREAD, found[row.id].outcome)
-        if metric.base == "read":
-            found[row.id].outcome = UNSCORED if ruling is None else reading.ACCEPT if ruling else reading.REJECT
-    return {row.id: found[row.id] for row, _ in pairs} if metric.base == "read" else found
+        if metric.base == LOOPED and response.outcome != LOOPED:
+            response.outcome, response.cause = UNSCORED if answer.cause else "no loop", answer.cause
+    if metric.base != "read":
+        return found
+    rulings = {row.id: ruling for row, _, ruling in _rulings(held, sitting, spec)}
+    for row_id, ruling in rulings.items():
+        found[row_id].outcome = UNSCORED if ruling is None else reading.ACCEPT if ruling else reading.REJECT
+    return {row_id: found[row_id] for row_id in rulings}
 
 
 def _response(name: str, row: Row, answer: Answer) -> Response:
@@ -170,24 +238,24 @@ def _response(name: str, row: Row, answer: Answer) -> Response:
         answer.written,
         UNSCORED if answer.cause else scored,
         answer.cause,
-        answer.probabilities,
-        answer.reasoning,
-        answer.evidence,
+        probabilities=answer.probabilities,
+        reasoning=answer.reasoning,
+        evidence=answer.evidence,
         seconds=sum(times) or None,
+        cost=sum(call.cost or 0 for call in answer.calls) or None,
     )
 
 
 def _differ(sitting: Sitting, first: Response, second: Response) -> bool:
     if sitting.spec.kind == "choice":
         return first.chosen != second.chosen
-    # A baseline has no outcome of its own, and against it a tie is no difference.
-    return len({"tie" if each.outcome in ("-", "split") else each.outcome for each in (first, second)}) > 1
+    # An opponent has no mark of its own, and against it a tie is no difference.
+    return len({"tie" if each.outcome in (UNMARKED, "split") else each.outcome for each in (first, second)}) > 1
 
 
-def _worst_first(case: Case) -> int:
-    outcome = case.responses[0].outcome
-    return _WORST_FIRST.index(outcome) if outcome in _WORST_FIRST else len(_WORST_FIRST)
-
-
-def _slowest_first(case: Case) -> float:
-    return -(case.responses[0].seconds or 0)
+def _rank(response: Response, base: str) -> tuple[bool, float]:
+    """The worst first."""
+    if base in ("latency_p95", "cost_per_1k"):
+        return False, -((response.seconds if base == "latency_p95" else response.cost) or 0)
+    place = _WORST_FIRST.index(response.outcome) if response.outcome in _WORST_FIRST else len(_WORST_FIRST)
+    return _SOUGHT.get(base) not in (response.outcome, response.note), place

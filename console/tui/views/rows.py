@@ -8,7 +8,14 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
-from gatelab.console.exports.drilling import behind_summary, behind_title, case_parts, confusion_document, outcome_of
+from gatelab.console.exports.drilling import (
+    behind_summary,
+    behind_title,
+    case_parts,
+    confusion_document,
+    outcome_of,
+    said_of,
+)
 from gatelab.console.tui.background import Lane
 from gatelab.console.tui.dialogs import Reader
 from gatelab.console.tui.forms import Choice, Picker
@@ -26,7 +33,7 @@ _BESIDE_THE_LIST = 1500
 
 
 def _words(case: Case) -> str:
-    return " ".join([case.id, case.prompt, case.key, case.group, *(f"{r.answer} {r.outcome}" for r in case.responses)])
+    return " ".join([case.id, case.prompt, case.key, case.group, *(f"{r.answer} {said_of(r)}" for r in case.responses)])
 
 
 def _spelt_out(case: Case, most: int | None = None) -> Text:
@@ -69,7 +76,7 @@ class RowsScreen(Pane):
     def _show(self, found: tuple[Behind, str]) -> None:
         self._behind, summary = behind, _ = found
         self._summary.show(passage(summary), confusion_document(behind), heading=behind_title(behind))
-        sides = [Column(name, 20) for name in behind.candidates[: 1 + behind.compared]]
+        sides = [Column(name, 26) for name in behind.candidates[: 1 + behind.compared]]
         self.main.columns = [Column("Id", 12), *sides, Column("Key", 16), Column("Prompt")]
         self.main.display = not behind.repeats
         self._keep(("all", ""))
@@ -78,7 +85,7 @@ class RowsScreen(Pane):
     def _cells(self, case: Case) -> list[str | Text]:
         def said(response: Response) -> Text:
             chosen = f": {response.answer}" if response.outcome == "wrong" else ""
-            return line(response.outcome + chosen, style_of(response.outcome))
+            return line(said_of(response) + chosen, style_of(response.outcome))
 
         return [case.id, *map(said, case.responses[: 1 + self._behind.compared]), case.key, case.prompt]
 
