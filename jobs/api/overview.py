@@ -9,14 +9,19 @@ import tomli_w
 
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.plan.differences import differences
+from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.goals import pursue
 from gatelab.jobs.plan.schedule import PlannedJob, plan_jobs
 from gatelab.jobs.plan.snapshot import Snapshot
+from gatelab.jobs.scoring import reading
 from gatelab.jobs.scoring.contest import contest
 from gatelab.jobs.scoring.locks import require_unchanged
+from gatelab.jobs.scoring.suites import suite_rows
+from gatelab.store.db.answers import latest_replies
 from gatelab.store.db.jobs import Job, select_jobs
 from gatelab.store.db.runs import Run, latest_run
 from gatelab.store.errors import LabError, listing
+from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import closure
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import LockFile, read_lock
@@ -94,6 +99,8 @@ def _assess(workspace: Workspace, step: Step, needs: list[Step], runs: list[Run]
         return
     changed = _changes(workspace, runs[-1], experiment.snapshot) if runs else ["it has not run yet"]
     if not experiment.book.missing and not changed:
+        if _reviewed_since(workspace, runs[-1], experiment, step.name):
+            step.state, step.why = "stale", ["a review has rulings that its last run did not count"]
         return
     behind = [need for need in needs if need.state != "fresh"]
     jobs = [job for run in runs for job in select_jobs(workspace.db, "run = ? and state != 'done'", run.id)]
@@ -108,6 +115,30 @@ def _assess(workspace: Workspace, step: Step, needs: list[Step], runs: list[Run]
         step.why = changed + [f"{job.label} was cancelled" for job in jobs if job.cancel and job.subject in own]
     step.why += [f"it needs {listing(f'{need.name} ({need.state})' for need in behind)}"] if behind else []
     step.why += _to_do(planned) if step.state == "stale" else []
+
+
+def _reviewed_since(workspace: Workspace, run: Run, now: Experiment, gate: str) -> bool:
+    """A ruling changes a gate's figures, though it changes no file and calls for no answer."""
+    if run.window.upto in (None, now.book.window.since):
+        return False
+    lab, held = now.lab, contest(now, gate)
+    read = [
+        reading.reading_key(row, answer)
+        for entrant in held.entrants.values()
+        for sitting in entrant.sittings.values()
+        if isinstance(sitting.spec, WrittenSuite)
+        for row, answer in zip(sitting.rows, sitting.answers[0], strict=True)
+    ]
+    if any(
+        stored.id > run.window.since for stored in latest_replies(now.book.db, read, now.book.window.since).values()
+    ):
+        return True
+
+    def keys(experiment: Experiment, suite: str) -> list[tuple[str, str]]:
+        return [(row.id, row.target) for row in suite_rows(experiment, suite).rows]
+
+    reviewed = [suite for suite in held.spec.suites if closure(lab, [suite]) & {*lab.labels, *lab.families}]
+    return any(keys(now, suite) != keys(workspace.experiment(run), suite) for suite in reviewed)
 
 
 def _telling(jobs: list[Job], unchanged_since: Run | None) -> Job | None:

@@ -2,7 +2,9 @@
 
 import re
 
-from support import KEYED, MODE, ROWS, gate, recorded, unlike
+from gatelab.jobs.api import reviewing
+from gatelab.jobs.api.workspace import Workspace
+from support import KEYED, MODE, ROWS, choice_suite, gate, recorded, unlike
 
 
 def key_for(user, option):
@@ -75,3 +77,44 @@ def test_a_person_labels_as_a_source_and_finds_an_option_among_many(lab, console
         await user.does("l", "Labels by me of ledger", "find any of the 12")
         await user.does("/kind11\n", "1 row answered")
         await user.does("q", "1 of 1 row admitted")
+
+
+def test_a_look_at_a_blind_read_locks_nothing_and_one_that_was_cut_off_leaves_its_gate_stale(lab, console):
+    lab.table("rows.csv", [{"input": "Why?", "target": "Because", "tuned": "A fine reply"}])
+    lab.declare(ROWS, KEYED, recorded("tuned"), gate(["tuned"], ["s.read >= 100%"]))
+
+    @console
+    async def _(user):
+        await user.does("5", "1 answers?")
+        await user.does("\n", "A fine reply")
+        await user.does("q", "To review")
+
+    assert not (lab.root / "gates.lock").exists()
+    lab("run")
+    assert lab("status", "--json").json[0]["state"] == "fresh"
+    workspace = Workspace(lab.root)  # as a console whose line dropped leaves it
+    reviewing.record(workspace, *reviewing.items_to_review(workspace, "g", None, None), "accept")
+
+    @console
+    async def _(user):
+        await user.sees("g +gate +stale", "rulings that its last run did not count")
+        await user.does("R", "No job is needed")
+        await user.does("y", "g +gate +fresh", "tuned pass")
+
+
+def test_a_gate_that_is_amended_for_a_settled_dispute_is_stale_until_it_is_run(lab, console):
+    rows = [{"input": unlike(n), "alice": "exact", "bob": "exact" if n else "open", "new": "exact"} for n in range(3)]
+    lab.table("rows.csv", rows)
+    ledger = '[labels.ledger]\ndata = "rows"\nchoice = "mode"\nsources = ["alice", "bob"]'
+    ledger += "\nconsensus_only_cap = 1"
+    parts = recorded("alice", "bob", "new"), ledger, choice_suite("ledger"), gate(["new"], ["s.accuracy >= 90%"])
+    lab.declare(ROWS, MODE, *parts)
+    lab("run")
+
+    @console
+    async def _(user):
+        await user.sees("g +gate +fresh")
+        await user.does("5", "1 disputed")
+        await user.does("\n", "Which mode")
+        await user.does(key_for(user, "open") + "q1", "g +gate +invalid")
+        await user.does("jL↓a dispute was settled\n", "g +gate +stale", "Done")

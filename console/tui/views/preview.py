@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from gatelab.console.exports.document import counted
+from gatelab.console.exports.document import Paragraph, counted
 from gatelab.console.exports.reports import check_document
 from gatelab.console.tui.dialogs import Question, command_line
 from gatelab.console.tui.widgets.text import passage
@@ -31,7 +31,10 @@ class Preview(Question):
         locking = [name for name, gate in check.gates.items() if not gate.locked]
         note = locking and passage(f"This locks {', '.join(locking)}: a later change goes on the record.", "bold")
         # A check opens with a heading and the data, and on a small screen the plan must come first.
-        self.main.show(self._command, note or None, check_document(check)[2:])
+        plan = check_document(check)[2:]
+        # A check calls only jobs stale, and the Lab view a gate too, if it has yet to be scored.
+        plan[:1] = plan[:1] if check.stale else [Paragraph("No job is needed: all that it takes is stored.")]
+        self.main.show(self._command, note or None, plan)
         self.then = partial(self.frame.change, self._submit, self._queued)
         self.frame.show_bars()
 

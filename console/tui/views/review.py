@@ -123,5 +123,6 @@ class ReviewScreen(Pane):
 
     def closed(self) -> None:
         # A gate's scorecard counts what was read once it has a new run, which asks no model.
-        if self._holding.kind == BLIND_READ and self._items is not None:
+        # A mere look makes none, since a run would lock the gate.
+        if self._holding.kind == BLIND_READ and any(self._answered):
             self.frame.change(partial(reviewing.report_after_review, name=self._holding.name))
