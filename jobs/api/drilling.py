@@ -16,6 +16,7 @@ from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import JUDGED, MetricName
 from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import require_name
+from gatelab.store.records import Reply
 
 UNSCORED, ABSTAINED, HELD_BACK, UNMARKED = "unscored", "abstained", "held back", "-"
 _UNREAD = "(not shown until the blind read has seen this row)"
@@ -219,7 +220,7 @@ def _responses(
             response.outcome = LOOPED
         if mark:
             response.outcome, response.cause = mark.value or UNSCORED, mark.cause
-            response.judge = [text for call in mark.calls if (text := call.stored.reply.reasoning)]
+            response.judge = [text for call in mark.calls if (text := _judges_words(call.stored.reply, spec))]
         if metric.base == LOOPED and response.outcome != LOOPED:
             response.outcome, response.cause = UNSCORED if answer.cause else "no loop", answer.cause
     if metric.base != "read":
@@ -228,6 +229,12 @@ def _responses(
     for row_id, ruling in rulings.items():
         found[row_id].outcome = UNSCORED if ruling is None else reading.ACCEPT if ruling else reading.REJECT
     return {row_id: found[row_id] for row_id in rulings}
+
+
+def _judges_words(reply: Reply, spec: WrittenSuite) -> str:
+    """A bout's mark comes of two picks, and a split says nothing of which way they went."""
+    pick = f"It picked {reply.text}." if spec.kind == "pairwise" and reply.text and not reply.cause else ""
+    return " ".join(filter(None, [pick, reply.reasoning]))
 
 
 def _response(name: str, row: Row, answer: Answer) -> Response:

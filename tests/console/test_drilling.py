@@ -2,7 +2,11 @@
 
 import json
 import re
+from types import SimpleNamespace
 
+from gatelab.jobs.api.drilling import _telling
+from gatelab.jobs.scoring.samples import WinRate
+from gatelab.store.lab.criteria import MetricName
 from support import KEYED, MODE, MODES, ROWS, choice_suite, gate, last_text, recorded, unlike
 
 LOOP = "round and round it goes " * 8
@@ -43,8 +47,15 @@ def test_a_bouts_rows_are_of_that_bout_and_its_loops_are_listed_as_loops(lab, en
     async def _(user):
         await user.does("3", r"tuned +pass +62\.5%")
         await user.does("G\n", r"1 loss, 1 tie, 2 win\. 62\.5% is 2\.5 of 4, with a tie")
+        await user.does("G\n", "with tuned as A: It picked A. I set worth 3", "with tuned as B: It picked B")
 
     assert "4 rows: 1 looped, 3 no loop. 25.0% is 1 of 4." in lab("rows", "g", "tuned", "s.looped").out
+
+
+def test_a_comparison_with_one_that_has_no_win_rate_is_still_of_the_worst_seed():
+    seeded = SimpleNamespace(by_seed=lambda _: [[WinRate([net], None)] for net in (1, -1, 0)])
+    for opponent in (None, SimpleNamespace(by_seed=lambda _: [])):
+        assert _telling(MetricName("s", "win_rate"), [seeded, opponent]) == ([1, 0], 0)
 
 
 def test_every_share_is_what_its_rows_count(lab, endpoint):
