@@ -14,7 +14,20 @@ from gatelab.console.cli.main import cli
 from gatelab.console.tui.keys import ACTIONS, manual
 from gatelab.jobs.api import pulse
 from gatelab.store.files import locked
-from support import GATELAB, MODE, ROOT, ROWS, choice_suite, eventually, gate, last_text, probes, recorded, unlike
+from support import (
+    GATELAB,
+    KEYED,
+    MODE,
+    ROOT,
+    ROWS,
+    choice_suite,
+    eventually,
+    gate,
+    last_text,
+    probes,
+    recorded,
+    unlike,
+)
 
 
 def test_a_step_is_previewed_run_and_goes_stale_with_the_reason(lab, endpoint, console):
@@ -165,3 +178,11 @@ def test_a_failed_step_opens_its_job_and_what_follows_it_is_stale(lab, console):
         await user.does("\n", r"\[2 Jobs\]", r"> 1 +label f +failed", r"no \[router\] here")
         lab.write("f.py", "def f(text): return 'exact'")
         await user.does("1", "ledger +ledger +stale", "f.py changed")
+
+
+def test_a_wide_terminal_cuts_no_name_that_a_narrow_one_must(lab, console):
+    lab.table("rows.csv", [{"input": "Why?", "target": "Because", "said": "Because"}])
+    name = "a_gate_whose_name_is_too_long_for_80"
+    lab.declare(ROWS, KEYED, recorded("said"), gate(["said"], ["s.match >= 50%"]).replace("gates.g", f"gates.{name}"))
+    for size, shown in (((80, 24), "a_gate_whose_name_is_to…"), ((160, 48), name)):
+        console(lambda user, shown=shown: user.sees(f"> {shown} +gate +stale"), size=size)

@@ -10,12 +10,13 @@ from gatelab.console.tui.widgets.text import fitted, line
 
 T = TypeVar("T")
 _GAP = "  "
+_NARROWEST = 80
 
 
 class Column(NamedTuple):
     title: str
     most: int = 30
-    """It grows to this width. The last column takes whatever is left."""
+    """It grows to this width, for each 80 of the table's. The last column takes whatever is left."""
     room: int = 0
     """It is left out of a table that is narrower."""
 
@@ -96,7 +97,7 @@ class Listing(Canvas, Generic[T]):
         # Widths only grow, so that nothing jumps about while a job counts up.
         for column, *cells in zip(self.columns, titles, *rows, strict=True):
             widest = max(self._widths.get(column, 0), *(cell.cell_len for cell in cells))
-            self._widths[column] = min(widest, column.most)
+            self._widths[column] = min(widest, column.most * max(width // _NARROWEST, 1))
         shown = self._in_view(width)
         lines = [self._row(cells, shown, self._top + y == self.cursor, width) for y, cells in enumerate(rows)]
         return [self._row(titles, shown, False, width), *lines] if self._titled else lines
