@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _COLUMNS = [Column("Name", 20), *map(Column, ("Kind", "Rows", "Kept", "Agreement", "Kappa", "To review"))]
 _REVIEWS = {"ledger": "disputed", "family": "of a sample", BLIND_READ: "answers"}
-_EMPTY = "The lab has no ledger, family or suite of written answers."
+_EMPTY = "There is no ledger, family or suite of written answers. Press e to add one."
 
 
 def _cells(holding: Holding) -> list[str | Text]:

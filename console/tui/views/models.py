@@ -76,7 +76,10 @@ class ModelsView(Pane):
         self._serving.show(passage(said, "red" if served and served.state == "failed" else ""))
         if pulse.lab is not self._lab or not pulse.lab:
             self._lab = pulse.lab
-            self.main.show(models.servable(pulse.lab) if pulse.lab else [], pulse.problem or "The lab has no model.")
+            self.main.show(
+                models.servable(pulse.lab) if pulse.lab else [],
+                pulse.problem or "The lab has no model. Press e to add one.",
+            )
         if served != self._served:
             self._served = served
             self.main.redraw()

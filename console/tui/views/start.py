@@ -1,5 +1,6 @@
 """Outside a lab: start one."""
 
+import re
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
@@ -84,4 +85,4 @@ class Start(Pane):
 def _question(example: str) -> str:
     """An example's lab file opens with it."""
     opening = files("gatelab.examples").joinpath(example, LAB_FILE).read_text(encoding="utf-8").partition("\n")[0]
-    return opening.removeprefix("# ").partition(". ")[0]
+    return re.split(r"\. |(?<=\?) ", opening.removeprefix("# "))[0]
