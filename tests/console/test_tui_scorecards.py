@@ -3,7 +3,7 @@
 import json
 import re
 
-from support import MODE, MODES, ROWS, choice_suite, completion, gate, recorded
+from support import KEYED, MODE, MODES, ROWS, choice_suite, completion, gate, probes, recorded
 
 NASTY = "[/x] \x1b[31m[bold]答案\x1b]0;title\x07 " + "y" * (1 << 20)
 
@@ -82,3 +82,34 @@ def test_a_judges_reasoning_is_shown_and_a_models_text_stays_text(lab, endpoint,
         assert NASTY in user.app.clipboard
 
     console(session, size=(160, 48))
+
+
+def test_on_surfaces_long_names_stay_apart_and_each_meets_the_control_on_its_own(lab, endpoint, console):
+    name = "a_stance_with_a_very_long_name"
+    lab.table("rows.csv", [{"input": f"probe {n}", "target": "yes"} for n in range(8)])
+    lab.write("easy.md", "easy")
+    lab.write("stance.md", "stance")
+    tables = f'[candidates.{name}]\nkind = "prompted"\nmodel = "hosted"\nsystem = "stance.md"\n'
+    tables += '[surfaces.bare]\n[surfaces.easy]\nsystem = "easy.md"\n'
+    crossed = gate([name], ["s.match >= 10%"], "hosted", extra='surfaces = ["bare", "easy"]')
+    lab.declare(ROWS, KEYED, endpoint.model(), tables, crossed)
+    endpoint.script = lambda body: "yes" if body["messages"][0]["content"] in ("easy", "stance") else "no"
+    lab("run")
+
+    @console
+    async def _(user):
+        await user.does("3", r"a_st\S+…\S+@bare +pass", r"a_st\S+…\S+@easy +fail", "Holm p 0.016")
+        # The control gets none right on one surface, and all on the other.
+        await user.sees(r"@bare +: +│ +━+●", r"…\S+@easy +●\S* +:  0\.0%")
+        await user.does("H", r"@bare, run 1 +━+●", r"…\S+@easy, run 1 +●")
+
+
+def test_an_unfinished_gate_with_no_job_says_what_to_press(lab, endpoint, console):
+    probes(lab, 2, endpoint.model(), gate(["hosted"], ["s.match >= 50%"]))
+    lab("pause")
+    lab("run", "--detach")
+    lab("cancel", 1)
+
+    @console
+    async def _(user):
+        await user.does("3", "PROVISIONAL +2 answers pending", "No job is under way: 2 shows why, and R runs")

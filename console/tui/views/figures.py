@@ -9,9 +9,10 @@ from gatelab.console.exports.scorecard import figure_text
 from gatelab.console.exports.written import NOT_VALID
 from gatelab.console.tui.widgets.charts import Intervals, Span
 from gatelab.console.tui.widgets.text import line, style_of
-from gatelab.jobs.scoring.card import CandidateCard, Figure, Finding, Scorecard
+from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard
 from gatelab.jobs.scoring.verdicts import overall
-from gatelab.store.lab.criteria import HEADLINES, Criterion, MetricName
+from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, Criterion, MetricName
+from gatelab.store.lab.expansion import ON
 
 
 def deciding_metrics(card: Scorecard) -> list[str]:
@@ -50,10 +51,10 @@ def cell(entry: CandidateCard, metric: str, with_interval: bool) -> Text:
     return line(f"{text} {verdict}", style_of(verdict))
 
 
-def span(name: str, metric: str, figure: Figure | None, style: str, limits: tuple[float, ...] = ()) -> Span | None:
+def span(name: str, metric: str, figure: Figure | None, style: str) -> Span | None:
     if not figure or figure.value is None or figure.low is None or figure.high is None:
         return None
-    return Span(name, figure.low, figure.value, figure.high, style, figure_text(metric, figure), limits)
+    return Span(name, figure.low, figure.value, figure.high, style, figure_text(metric, figure), (), None)
 
 
 def _is_paired(finding: Finding) -> bool:
@@ -63,6 +64,21 @@ def _is_paired(finding: Finding) -> bool:
 
 def _limits(findings: list[Finding]) -> tuple[float, ...]:
     return tuple(Criterion.parse(finding.rule).threshold for finding in findings)
+
+
+def _opponents_value(card: Scorecard, entry: CandidateCard, metric: str) -> float | None:
+    """An opponent's own wins are of another bout, so they are nothing to measure against."""
+    if not entry.opponent or MetricName.parse(metric).base in ("win_rate", *OUTCOMES):
+        return None
+    figure = card.candidates[entry.opponent].metrics.get(metric)
+    return figure.value if figure else None
+
+
+def _p_value(gain: Comparison) -> str:
+    """The corrected one is what a promotion goes by."""
+    if gain.p_holm is not None and gain.p_holm != gain.p:
+        return f", Holm p {number(gain.p_holm, 2)}"
+    return "" if gain.p is None else f", p {number(gain.p, 2)}"
 
 
 def plots(card: Scorecard, metric: str) -> list[Intervals]:
@@ -78,22 +94,18 @@ def plots(card: Scorecard, metric: str) -> list[Intervals]:
         for paired, findings in own.items():
             rules[paired] |= dict.fromkeys(finding.rule.removeprefix(metric).strip() for finding in findings)
         style = "yellow" if entry.pending else style_of(_verdict(own[False]))
-        if level := span(
-            "~" * bool(entry.pending) + name, metric, entry.metrics.get(metric), style, _limits(own[False])
-        ):
-            levels.append(level)
+        if level := span("~" * bool(entry.pending) + name, metric, entry.metrics.get(metric), style):
+            levels.append(level._replace(limits=_limits(own[False]), control=_opponents_value(card, entry, metric)))
         if gain := entry.versus_control.get(metric):
-            note = f"{signed(gain.delta)} ({signed(gain.low)} to {signed(gain.high)})"
-            note += "" if gain.p is None else f", p {number(gain.p, 2)}"
-            who = name if entry.opponent == card.control else f"{name} vs {entry.opponent}"
-            gains.append(
-                Span(who, gain.low, gain.delta, gain.high, style_of(_verdict(own[True])), note, _limits(own[True]))
-            )
-    control = card.candidates[card.control].metrics.get(metric) if card.control else None
+            note = f"{signed(gain.delta)} ({signed(gain.low)} to {signed(gain.high)}){_p_value(gain)}"
+            # On a surface, the control is on the same one.
+            is_control = (entry.opponent or "").partition(ON)[0] == (card.control or "").partition(ON)[0]
+            who, style = name if is_control else f"{name} vs {entry.opponent}", style_of(_verdict(own[True]))
+            gains.append(Span(who, gain.low, gain.delta, gain.high, style, note, _limits(own[True]), 0.0))
     level_title, gain_title = (f"{metric} {' and '.join(rules[paired])}".strip() for paired in rules)
     gain_title += f": {'points' if spell is percent else 'difference'} from the control"
     drawn = [
-        *([Intervals(level_title, levels, control.value if control else None, spell)] if levels else []),
-        *([Intervals(gain_title, gains, 0.0, signed)] if gains else []),
+        *([Intervals(level_title, levels, spell)] if levels else []),
+        *([Intervals(gain_title, gains, signed)] if gains else []),
     ]
     return drawn[::-1] if rules[True] and not rules[False] else drawn

@@ -57,7 +57,7 @@ class HistoryScreen(Pane):
             if name in past.figures and past.metric == metric
         ]
         if drawn := list(filter(None, spans)):
-            self._plot.show(Intervals(metric, drawn, None, figures.speller(metric)), heading="95% intervals")
+            self._plot.show(Intervals(metric, drawn, figures.speller(metric)), heading="95% intervals")
 
     def allows(self, action: str) -> bool:
         return bool(self.main.selected) if action == "open" else super().allows(action)

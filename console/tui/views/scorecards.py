@@ -21,7 +21,7 @@ from gatelab.console.tui.views.rows import RowsScreen
 from gatelab.console.tui.widgets.canvas import Page
 from gatelab.console.tui.widgets.charts import INTERVAL_KEY
 from gatelab.console.tui.widgets.listing import Column, Grid
-from gatelab.console.tui.widgets.text import fitted, line, passage, state
+from gatelab.console.tui.widgets.text import abridged, line, passage, state
 from gatelab.jobs.api import reports
 from gatelab.jobs.api.history import Scored, scored
 from gatelab.jobs.api.pulse import Pulse
@@ -63,6 +63,8 @@ class ScorecardsView(Pane):
 
     def _score(self, gate: str, workspace: Workspace) -> tuple[list[str], Scored | str]:
         gates = reports.gates_with_runs(workspace)
+        if not gates and not workspace.lab.gates:
+            return gates, "The lab has no gate. Press e, and add one."
         if not gates or (gate and gate not in gates):
             return gates, f"{f'The gate {gate} has not' if gate else 'No gate has'} run yet. R runs all that is stale."
         try:
@@ -91,14 +93,17 @@ class ScorecardsView(Pane):
         self.main.column = self._metrics.index(before) + 1 if before in self._metrics else 1
         self.main.show([*card.candidates])
         among = f" ({self._gates.index(card.gate) + 1} of {len(self._gates)})" if len(self._gates) > 1 else ""
-        pending = counted(sum(entry.pending for entry in card.candidates.values()), "answer")
-        banner = Text.assemble(
-            (" PROVISIONAL ", "bold reverse yellow"),
-            f" {pending} pending. A figure with ~ covers only the rows so far.",
-        )
-        words = banner if card.provisional else passage(verdict_in_words(card), "bold")
+        words = self._banner(card) if card.provisional else passage(verdict_in_words(card), "bold")
         self._verdict.show(words, heading=f"Gate {card.gate}{among}, run {found.run}")
         self.moved()
+
+    def _banner(self, card: Scorecard) -> Text:
+        pending, pulse = sum(entry.pending for entry in card.candidates.values()), self.frame.pulse
+        said = f" {counted(pending, 'answer')} pending. A figure with ~ covers only the rows so far."
+        said = said if pending else " A bench, a calibration or what is in service is pending."
+        if not self._run and pulse and not (pulse.running or pulse.queued):
+            said += "\nNo job is under way: 2 shows why, and R runs the rest."
+        return Text.assemble((" PROVISIONAL ", "bold reverse yellow"), said)
 
     @property
     def _metric(self) -> str:
@@ -111,7 +116,7 @@ class ScorecardsView(Pane):
         entry, widest = card.candidates[name], min(max(line(each).cell_len for each in card.candidates), 28)
         standing: str = "pending" if entry.pending else entry.verdict
         standing = "control" if name == card.control else "opponent" if name in card.baselines else standing
-        first = Text.assemble(fitted(line(name), widest), " ", state(standing))
+        first = Text.assemble(abridged(name, widest), " ", state(standing))
         return [first, *(figures.cell(entry, metric, wide) for metric in self._metrics)]
 
     def moved(self) -> None:

@@ -11,7 +11,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from gatelab.console.exports.document import number
-from gatelab.console.tui.widgets.text import fitted, line
+from gatelab.console.tui.widgets.text import abridged, fitted, line
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 7
@@ -89,23 +89,24 @@ class Span(NamedTuple):
     style: str
     note: str
     limits: tuple[float, ...]
+    control: float | None
 
 
 @dataclass
 class Intervals:
-    """A line for each interval, with its thresholds and the control's value drawn through them all."""
+    """A line for each interval, with its thresholds and the value of its control."""
 
     title: str
     spans: list[Span]
-    control: float | None
     spell: Callable[[float], str] = field(compare=False)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        names = min(max(line(span.name).cell_len for span in self.spans), 24)
         notes = max(len(span.note) for span in self.spans)
-        width = max(min(options.max_width - names - notes - 4, 100), 10)
+        room = options.max_width - notes - 4
+        names = min(max(line(span.name).cell_len for span in self.spans), max(room // 2, 8))
+        width = max(min(room - names, 100), 10)
         marks = [mark for span in self.spans for mark in (span.low, span.value, span.high, *span.limits)]
-        marks += [] if self.control is None else [self.control]
+        marks += [span.control for span in self.spans if span.control is not None]
         low, high = (end(filter(math.isfinite, marks), default=0) for end in (min, max))
 
         def place(value: float) -> int:
@@ -116,12 +117,12 @@ class Intervals:
             cells = [(" ", "")] * width
             start, end = place(span.low), place(span.high)
             cells[start : end + 1] = [("━", span.style)] * (end + 1 - start)
-            if self.control is not None:
-                cells[place(self.control)] = ":", "cyan"
+            if span.control is not None:
+                cells[place(span.control)] = ":", "cyan"
             for limit in span.limits:
                 cells[place(limit)] = "│", "bold"
             cells[place(span.value)] = "●", span.style
             runs = [(drawn * len(list(run)), style) for (drawn, style), run in groupby(cells)]
-            yield Text.assemble(fitted(line(span.name), names), "  ", *runs, "  ", (span.note, span.style))
+            yield Text.assemble(abridged(span.name, names), "  ", *runs, "  ", (span.note, span.style))
         left, right = self.spell(low), self.spell(high)
         yield Text(f"{' ' * (names + 2)}{left}{right:>{max(width - len(left), 0)}}", "dim", no_wrap=True)

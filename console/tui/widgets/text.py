@@ -40,6 +40,17 @@ def fitted(text: Text, width: int) -> Text:
     return text
 
 
+def abridged(name: str, width: int) -> Text:
+    """It loses its middle, since a surface or a run's number ends a name, and tells it from the next."""
+    text = line(name)
+    if text.cell_len <= width:
+        return fitted(text, width)
+    end = line(text.plain[-(width // 2) :])
+    while end.cell_len > width // 2:
+        end = line(end.plain[1:])
+    return fitted(text, width - end.cell_len).append(end)
+
+
 def spread(left: Text, right: Text, width: int) -> Text:
     """Where both do not fit, the left one is cut."""
     return Text.assemble(fitted(left, width - right.cell_len - 1), " ", right)
