@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import product, zip_longest
 
-from gatelab.jobs.plan.book import Answer
+from gatelab.jobs.plan.book import Answer, Book
 from gatelab.jobs.scoring import reading
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.entrant import Entrant
@@ -12,6 +12,8 @@ from gatelab.jobs.scoring.graders import LOOPED, has_looped
 from gatelab.jobs.scoring.samples import Share, WinRate
 from gatelab.jobs.scoring.suites import Sitting, suite_rows, tag_of
 from gatelab.store.data.rows import Row
+from gatelab.store.db.answers import last_answer_id
+from gatelab.store.db.runs import Window
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import JUDGED, MetricName
 from gatelab.store.lab.generative import WrittenSuite
@@ -129,7 +131,7 @@ def rows_behind(
     if against:
         found.cases = [case for case in cases if _differ(sittings[0], *case.responses)]
     else:
-        found.counted = _counted(entrants[0].seeds[seeds[0]], named, order - 1)
+        found.counted = _counted(entrants[0].seeds[seeds[0]], named, order - 1, len(cases))
     found.cases.sort(key=lambda case: _rank(case.responses[0], named.base))
     if sittings[0].spec.kind == "choice" and not against:
         for (key, chosen), count in sorted(Counter((c.key, c.responses[0].chosen) for c in found.cases).items()):
@@ -154,11 +156,12 @@ def _telling(metric: MetricName, entrants: list[Entrant | None]) -> tuple[list[i
     return list(numbers), order
 
 
-def _counted(entrant: Entrant, metric: MetricName, order: int) -> float | None:
+def _counted(entrant: Entrant, metric: MetricName, order: int, rows: int) -> float | None:
     samples = next(iter(entrant.by_seed(metric)), None)
-    if not samples or not isinstance(sample := samples[order % len(samples)], Share | WinRate) or not sample.n:
+    if not samples or not isinstance(sample := samples[order % len(samples)], Share | WinRate):
         return None
-    return round(sample.value(not metric.higher_is_better) * sample.n, 9)
+    # While an opponent's own bout is pending, fewer rows are listed than the figure has.
+    return round(sample.value(not metric.higher_is_better) * rows, 9) if 0 < rows == sample.n else None
 
 
 def _counts_in(held: Contest, row: Row, metric: MetricName) -> bool:
@@ -180,19 +183,21 @@ def _unread(held: Contest, suite: str) -> set[str]:
     if not isinstance(spec, WrittenSuite) or not (spec.read or is_named):
         return set()
     sample, unread = reading.rows_to_read(spec, suite_rows(held.experiment, suite).rows), set[str]()
+    # As the rulings stand now, or an earlier run's rows would be held back for ever.
+    book = Book(db := held.experiment.book.db, Window(last_answer_id(db)))
     for sitting in (entrant.sittings[suite] for entrant in held.entrants.values() if suite in entrant.sittings):
         unread |= sample - {
             row.id
-            for row, answer, ruling in _rulings(held, sitting, spec)
+            for row, answer, ruling in _rulings(held, sitting, spec, book)
             if ruling is not None or not reading.needs_reading(spec, answer)
         }
     return unread
 
 
-def _rulings(held: Contest, sitting: Sitting, spec: WrittenSuite) -> list[tuple[Row, Answer, bool | None]]:
+def _rulings(held: Contest, sitting: Sitting, spec: WrittenSuite, book: Book) -> list[tuple[Row, Answer, bool | None]]:
     sample = reading.rows_to_read(spec, suite_rows(held.experiment, sitting.suite).rows)
     pairs = [pair for pair in zip(sitting.rows, sitting.answers[0], strict=True) if pair[0].id in sample]
-    rulings = reading.accepted(held.experiment.book, spec, pairs)
+    rulings = reading.accepted(book, spec, pairs)
     return [(*pair, ruling) for pair, ruling in zip(pairs, rulings, strict=True)]
 
 
@@ -220,20 +225,20 @@ def _responses(
             response.outcome = LOOPED
         if mark:
             response.outcome, response.cause = mark.value or UNSCORED, mark.cause
-            response.judge = [text for call in mark.calls if (text := _judges_words(call.stored.reply, spec))]
+            response.judge = [text for call in mark.calls if (text := _judges_words(call.stored.reply, spec.kind))]
         if metric.base == LOOPED and response.outcome != LOOPED:
             response.outcome, response.cause = UNSCORED if answer.cause else "no loop", answer.cause
     if metric.base != "read":
         return found
-    rulings = {row.id: ruling for row, _, ruling in _rulings(held, sitting, spec)}
+    rulings = {row.id: ruling for row, _, ruling in _rulings(held, sitting, spec, held.experiment.book)}
     for row_id, ruling in rulings.items():
         found[row_id].outcome = UNSCORED if ruling is None else reading.ACCEPT if ruling else reading.REJECT
     return {row_id: found[row_id] for row_id in rulings}
 
 
-def _judges_words(reply: Reply, spec: WrittenSuite) -> str:
+def _judges_words(reply: Reply, kind: str) -> str:
     """A bout's mark comes of two picks, and a split says nothing of which way they went."""
-    pick = f"It picked {reply.text}." if spec.kind == "pairwise" and reply.text and not reply.cause else ""
+    pick = f"It picked {reply.text}." if kind == "pairwise" and reply.text and not reply.cause else ""
     return " ".join(filter(None, [pick, reply.reasoning]))
 
 

@@ -82,6 +82,7 @@ def test_a_row_is_held_back_whole_until_the_blind_read_has_seen_every_answer_to_
             assert (outcomes(found.json), "poor" in found.out) == ([["held back"]], False)
         assert "on 0 of 1. The blind read has yet to see 1 row" in lab("rows", "g", "tuned", "--against", "plain").out
         lab("review", "g", stdin="accept\nq\n")
+    assert "a poor reply" in lab("rows", "g", "plain", "s.match", "--run", 1).out
 
     @console
     async def _(user):
