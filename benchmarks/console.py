@@ -199,13 +199,10 @@ def timed_keys(screen: Terminal, keys: list[tuple[str, str]], taken: dict[str, l
 
 
 def report_keys(when: str, taken: dict[str, list[float]]) -> None:
-    # Textual waits a tenth of a second for what may follow an Esc.
-    escapes = [ms for name in [*taken] if name.startswith(repr("\x1b")) for ms in taken.pop(name)]
     every, slowest = sorted(itertools.chain(*taken.values())), max(taken, key=lambda name: max(taken[name]))
     print(
         f"{len(every)} keys {when}: median {statistics.median(every):.0f} ms, 95% within "
-        f"{every[int(0.95 * len(every))]:.0f} ms, slowest {every[-1]:.0f} ms (100), which was {slowest}; "
-        f"a lone Esc {statistics.median(escapes):.0f} ms"
+        f"{every[int(0.95 * len(every))]:.0f} ms, slowest {every[-1]:.0f} ms (100), which was {slowest}"
     )
 
 

@@ -14,6 +14,7 @@ from textual.widget import Widget
 
 from gatelab.console.tui import status
 from gatelab.console.tui.background import Lane
+from gatelab.console.tui.driver import PromptDriver
 from gatelab.console.tui.interpreter import Interpreter
 from gatelab.console.tui.keys import ACTIONS, ANYWHERE, MOVING, VIEWS, Action
 from gatelab.console.tui.pane import Pane
@@ -46,7 +47,7 @@ class Console(App[None], inherit_bindings=False):
 
     def __init__(self, start: Path) -> None:
         # The terminal's own colours suit a light background too, and take the fewest bytes.
-        super().__init__(ansi_color=True)
+        super().__init__(driver_class=PromptDriver, ansi_color=True)
         self.theme = "ansi-dark"
         self.animation_level = "none"
         self.root = start.resolve()
