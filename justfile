@@ -173,7 +173,7 @@ resume *args:
 test *args:
     .venv/bin/pytest --numprocesses 2 --dist loadgroup "$@"
 
-# Run the tests that take minutes: Kubernetes, Ollama, NVFP4, and vLLM if GATELAB_TEST_VLLM names one
+# Run the slow tests: Postgres, Kubernetes, Ollama, NVFP4, whole trainings, and vLLM if GATELAB_TEST_VLLM names one
 test-long *args:
     .venv/bin/pytest --numprocesses 2 --dist loadgroup -m long "$@"
 

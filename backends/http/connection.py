@@ -46,7 +46,9 @@ class Connection:
         """A stream may take any time, as long as it does not stall."""
         limits = {"sock_read": self._timeout, "sock_connect": self._timeout} if streaming else {"total": self._timeout}
         timeout = aiohttp.ClientTimeout(**limits)
-        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout, read_bufsize=1 << 20)
+        # llama-server hangs up after a stream without saying so, and the next request on that connection is lost.
+        connector = aiohttp.TCPConnector(limit=0, force_close=streaming)
+        return aiohttp.ClientSession(connector=connector, timeout=timeout, read_bufsize=1 << 20)
 
     def refused_settings(self, body: Mapping[str, Any]) -> tuple[str, ...]:
         return tuple(field for field in _DECODING if field in body and field in self._renamed)

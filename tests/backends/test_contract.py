@@ -149,6 +149,7 @@ def test_llama_server(lab, smollm_gguf):
 
 
 @pytest.mark.parametrize("thinks", [True, False])
+@pytest.mark.long
 def test_llama_server_reads_a_reply_as_reasoning_where_the_template_opened_that(lab, smollm_gguf, thinks):
     program("llama-server")
     flags = 'flags = "--threads 1 --chat-template-file thinks.jinja"\nthinking = ' + str(thinks).lower()

@@ -56,6 +56,7 @@ def test_the_disk_is_checked_first(tiny, tmp_path, monkeypatch):
     assert [path for path in (tmp_path / "made").iterdir() if path.is_dir()] == []
 
 
+@pytest.mark.long
 def test_an_adapter_is_merged_converted_quantised_and_served_once(lab, tiny, tmp_path):
     random_adapter(tiny, lab.root / "tuned")
     models = server("q4", "tuned", 'quantize = "Q4_K_M"'), server("q8", "q4", 'quantize = "q8_0"')

@@ -52,7 +52,7 @@ def postgres(monkeypatch):
     shutil.rmtree(folder)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.long)])
 def address(request, tmp_path):
     return request.getfixturevalue("postgres") if request.param == "postgres" else Address(str(tmp_path / "corpus.db"))
 

@@ -55,6 +55,7 @@ def test_commands_and_cancel_work_while_a_job_is_evicting(lab, tiny_gguf):
     assert [job["state"] for job in lab.jobs()] == ["cancelled"] * 2
 
 
+@pytest.mark.long
 def test_a_restore_that_hangs_holds_up_no_command_and_is_not_cut_short(lab, tiny_gguf):
     with_jobs(lab, tiny_gguf, COMMANDS.replace("test ! -e jammed", "until test -e reachable; do sleep 0.1; done"))
     try:

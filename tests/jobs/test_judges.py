@@ -259,7 +259,9 @@ def test_the_scorecard_counts_the_judges_money(lab, endpoint):
     assert again["wall_seconds"] == first["wall_seconds"] > 0
 
 
-@pytest.mark.parametrize("backend", ["transformers", "llama-server", pytest.param("llama-cpp", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "backend", ["transformers", *(pytest.param(name, marks=pytest.mark.long) for name in ("llama-server", "llama-cpp"))]
+)
 def test_a_real_judge_gives_reasons_and_a_verdict(lab, backend, request):
     if backend == "llama-cpp":
         require_llama_cpp()

@@ -103,6 +103,7 @@ def test_multimodal_and_expert_checkpoints_train_their_text_layers_and_merge(bui
     assert replies[0].tokens_in > 0
 
 
+@pytest.mark.long
 def test_a_killed_job_resumes_and_a_long_row_is_reported_not_cut(lab, tiny):
     rows = [{"prompt": example.text, "completion": example.completion} for example in PAIRS]
     lab.table("rows.csv", [*rows, {"prompt": "word " * 300, "completion": "Long."}])

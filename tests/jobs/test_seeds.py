@@ -8,6 +8,7 @@ from gatelab.store.lab.criteria import MetricName
 from variation import SWEEP, declare
 
 
+@pytest.mark.long
 def test_a_sweep_chooses_on_dev_rows_and_every_seed_of_its_choice_is_gated(lab):
     declare(lab, SWEEP + "\nseeds = 2")
     found = lab("run", "--json").json

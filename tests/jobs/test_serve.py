@@ -193,6 +193,7 @@ def wrapper(lab, name, script=""):
     (lab.root / name).chmod(0o755)
 
 
+@pytest.mark.long
 def test_a_restart_that_fails_waits_before_the_next(lab, tiny_gguf, port):
     wrapper(lab, "server", "date +%s.%N >> starts; if rm jammed; then exit 1; fi")
     lab.declare(server("m", tiny_gguf, 'program = "server"'))
@@ -204,6 +205,7 @@ def test_a_restart_that_fails_waits_before_the_next(lab, tiny_gguf, port):
     assert again - failed >= 5
 
 
+@pytest.mark.long
 def test_what_is_served_comes_back_only_after_what_was_evicted(lab, tiny_gguf, port):
     wrapper(lab, "server", "echo start >> events")
     evict = '[evict.own]\nstop = "true"\nrestore = "sleep 6; echo restore >> events"'
@@ -229,6 +231,7 @@ def alter(file):
         opened.write(b"\0\0\0\0")
 
 
+@pytest.mark.long
 def test_weights_that_changed_since_the_promotion_are_refused_before_anything_stops(lab, tiny_gguf, port):
     shutil.copy(tiny_gguf, lab.root / "m.gguf")
     promoted(lab, "m.gguf")
@@ -298,3 +301,13 @@ def test_a_bench_on_what_is_served_waits_for_requests_under_way(lab, tiny_gguf, 
         assert client.recv(12) == b"HTTP/1.1 200"
         lab("wait")
     assert lab("bench", "speed", "--json").json["models"]["m"]["tokens"] == 8
+
+
+@pytest.mark.long
+def test_a_request_right_after_a_stream_is_answered(lab, tiny_gguf):
+    lab.declare(server("a", tiny_gguf))
+    lab("serve", "a", "--port", port := free_port())
+    body = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+    answers = [http(port, PATH, body | {"stream": number % 2 == 0}) for number in range(300)]
+    lab("stop")
+    assert [text for status, text in answers if status != 200] == []
