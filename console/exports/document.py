@@ -43,6 +43,10 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share * 100:.1f}%"
 
 
+def percent_between(share: float | None, low: float | None, high: float | None) -> str:
+    return f"{percent(share)} ({percent(low)[:-1]} to {percent(high)[:-1]})"
+
+
 def number(value: float | None, digits: int = 3) -> str:
     if value is None or math.isnan(value):
         return "-"

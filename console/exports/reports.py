@@ -13,6 +13,7 @@ from gatelab.console.exports.document import (
     duration,
     number,
     percent,
+    percent_between,
 )
 from gatelab.console.exports.scorecard import figure_text
 from gatelab.jobs.scoring.card import Figure
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 
 def ledger_document(report: "LedgerReport", brief: bool = False) -> Document:
     def row(name: str, part: "Agreement") -> list[str]:
-        spread = f" ({percent(part.agreement_low)[:-1]} to {percent(part.agreement_high)[:-1]})"
-        agreement = "-" if part.agreement is None else percent(part.agreement) + spread
+        ends = part.agreement_low, part.agreement_high
+        agreement = "-" if part.agreement is None else percent_between(part.agreement, *ends)
         return [name, str(part.rows), agreement, number(part.kappa), str(part.admitted)]
 
     document: Document = [

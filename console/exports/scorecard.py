@@ -13,6 +13,7 @@ from gatelab.console.exports.document import (
     duration,
     number,
     percent,
+    percent_between,
 )
 from gatelab.console.exports.written import calibration_document, full_scorecard
 from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard
@@ -101,7 +102,7 @@ def figure_text(metric: str, figure: Figure | None) -> str:
         return f"{number(figure.value)} ({number(figure.low)} to {number(figure.high)})"
     if figure.low == figure.high:
         return percent(figure.value)
-    return f"{percent(figure.value)} ({percent(figure.low)[:-1]} to {percent(figure.high)[:-1]})"
+    return percent_between(figure.value, figure.low, figure.high)
 
 
 def _side_by_side(card: Scorecard) -> Document:

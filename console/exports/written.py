@@ -3,7 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gatelab.console.exports.document import Bullets, Document, Heading, Paragraph, Table, number, percent
+from gatelab.console.exports.document import (
+    Bullets,
+    Document,
+    Heading,
+    Paragraph,
+    Table,
+    number,
+    percent,
+    percent_between,
+)
 from gatelab.jobs.scoring.card import CalibrationCard, CandidateCard, Scorecard
 from gatelab.store.lab.expansion import ON
 
@@ -54,11 +63,10 @@ def _cell(card: Scorecard, entry: CandidateCard, suite: str) -> str:
 
 def calibration_document(cards: Iterable[CalibrationCard], level: int = 2) -> Document:
     def row(card: CalibrationCard) -> list[str]:
-        interval = f"({percent(card.agreement_low)[:-1]} to {percent(card.agreement_high)[:-1]})"
         return [
             f"{card.judge} on {card.name}",
             str(card.rows),
-            f"{percent(card.agreement)} {interval}",
+            percent_between(card.agreement, card.agreement_low, card.agreement_high),
             ", ".join(map(percent, card.agreement_by_position)) or "-",
             percent(card.consistency),
             f"{number(card.kappa, 2)} ({number(card.kappa_low, 2)})",

@@ -10,7 +10,7 @@ from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.graders import LOOPED, has_looped
 from gatelab.jobs.scoring.samples import Share, WinRate
-from gatelab.jobs.scoring.suites import Sitting, suite_rows, tag_of
+from gatelab.jobs.scoring.suites import Sitting, counts_in, suite_rows
 from gatelab.store.data.rows import Row
 from gatelab.store.db.answers import last_answer_id
 from gatelab.store.db.runs import Window
@@ -122,7 +122,7 @@ def rows_behind(
     cases = [
         Case(row.id, row.whole_prompt, row.target, row.group, [side[row.id] for side in sides])
         for row in sittings[0].rows
-        if _counts_in(held, row, named) and all(row.id in side for side in sides)
+        if counts_in(sittings[0].spec, named, row) and all(row.id in side for side in sides)
     ]
     found = Behind(metric, names, bool(against), cases, len(cases), orders=orders, order=order)
     found.pending = max(sitting.pending for sitting in sittings)
@@ -164,15 +164,6 @@ def _counted(entrant: Entrant, metric: MetricName, order: int, rows: int) -> flo
     return round(sample.value(not metric.higher_is_better) * rows, 9) if 0 < rows == sample.n else None
 
 
-def _counts_in(held: Contest, row: Row, metric: MetricName) -> bool:
-    if metric.option is None:
-        return True
-    if held.experiment.lab.suites[metric.suite].kind == "choice" and metric.base != "accuracy":
-        return row.target == metric.option
-    column, _, tag = metric.option.partition(".")
-    return tag_of(row, column) == tag
-
-
 def _unread(held: Contest, suite: str) -> set[str]:
     """Return the ids of the rows on which the blind read has yet to see someone's answer.
 
@@ -188,17 +179,10 @@ def _unread(held: Contest, suite: str) -> set[str]:
     for sitting in (entrant.sittings[suite] for entrant in held.entrants.values() if suite in entrant.sittings):
         unread |= sample - {
             row.id
-            for row, answer, ruling in _rulings(held, sitting, spec, book)
+            for row, answer, ruling in reading.rulings(held.experiment, sitting, spec, book)
             if ruling is not None or not reading.needs_reading(spec, answer)
         }
     return unread
-
-
-def _rulings(held: Contest, sitting: Sitting, spec: WrittenSuite, book: Book) -> list[tuple[Row, Answer, bool | None]]:
-    sample = reading.rows_to_read(spec, suite_rows(held.experiment, sitting.suite).rows)
-    pairs = [pair for pair in zip(sitting.rows, sitting.answers[0], strict=True) if pair[0].id in sample]
-    rulings = reading.accepted(book, spec, pairs)
-    return [(*pair, ruling) for pair, ruling in zip(pairs, rulings, strict=True)]
 
 
 def _responses(
@@ -230,7 +214,7 @@ def _responses(
             response.outcome, response.cause = UNSCORED if answer.cause else "no loop", answer.cause
     if metric.base != "read":
         return found
-    rulings = {row.id: ruling for row, _, ruling in _rulings(held, sitting, spec, held.experiment.book)}
+    rulings = {row.id: ruling for row, _, ruling in reading.rulings(held.experiment, sitting, spec)}
     for row_id, ruling in rulings.items():
         found[row_id].outcome = UNSCORED if ruling is None else reading.ACCEPT if ruling else reading.REJECT
     return {row_id: found[row_id] for row_id in rulings}

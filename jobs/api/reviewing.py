@@ -104,9 +104,7 @@ def _of_gate(held: Contest) -> list[Item]:
     items = {}
     for suite, spec in ({n: spec for n, spec in suites.items() if spec.read or n in named} or suites).items():
         for sitting in (entrant.sittings[suite] for entrant in held.entrants.values() if suite in entrant.sittings):
-            sample = reading.rows_to_read(spec, sitting.rows)
-            pairs = [pair for pair in zip(sitting.rows, sitting.answers[0], strict=True) if pair[0].id in sample]
-            for (row, answer), ruling in zip(pairs, reading.accepted(held.experiment.book, spec, pairs), strict=True):
+            for row, answer, ruling in reading.rulings(held.experiment, sitting, spec):
                 if ruling is None and answer.value is not None:
                     text = _shown(Prompt=row.whole_prompt, Reference=row.target, Answer=answer.value)
                     key = reading.reading_key(row, answer)

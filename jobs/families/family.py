@@ -15,7 +15,6 @@ from gatelab.store.data.rows import Row
 from gatelab.store.data.seals import Seals
 from gatelab.store.db.answers import replies_under
 from gatelab.store.lab.generative import Phrasings, Questions, Template
-from gatelab.store.lab.references import underlying_data
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
@@ -53,10 +52,8 @@ class Family:
             drafts = self.drafts if self.waits else [draft for draft in self.drafts if not draft.rejected]
             self.normalising, self.waits = normalise(experiment, spec.normalise, drafts, self.waits)
         # Held-out rows are a gate's probes, which are nobody's to pick over.
-        dataset = experiment.snapshot.data.get(underlying_data(experiment.lab, name))
-        to_learn = [
-            d for d in self.drafts if not d.rejected and d.row.split not in (dataset.held_out if dataset else ())
-        ]
+        held_out = experiment.held_out_splits(name)
+        to_learn = [draft for draft in self.drafts if not draft.rejected and draft.row.split not in held_out]
         self.auditable = sorted(to_learn, key=lambda draft: draw("audit", draft.row.id))
         for draft in self.auditable:
             if self.rulings and self.rulings.get(self.audit_key(draft.row)) == REJECT:

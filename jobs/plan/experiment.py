@@ -22,6 +22,7 @@ from gatelab.store.data.rows import Row, pick_split, with_option_targets
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.generative import Lora
+from gatelab.store.lab.references import underlying_data
 
 if TYPE_CHECKING:
     from gatelab.jobs.scoring.sweep import Sweep
@@ -115,6 +116,11 @@ class Experiment:
             return pick_split(name, self.declared_rows(self.lab.labels[name].data), split)
         dataset = self.snapshot.data[name]
         return pick_split(name, dataset.rows, split, dataset.sealed)
+
+    def held_out_splits(self, source: str) -> list[str]:
+        """A corpus has none."""
+        dataset = self.snapshot.data.get(underlying_data(self.lab, source))
+        return dataset.held_out if dataset else []
 
     def starting_rows(self, family: str) -> list[tuple[Row, str | None]]:
         spec = self.lab.families[family]

@@ -72,7 +72,7 @@ def fit_for_training(
         held_groups = {name for name, row in groups.items() if group_key(spec, row) in drawn_out}
         free = [row for row in labelled if row.group not in held_groups]
     # What a model wrote from a held-out row need not resemble it.
-    held_splits = snapshot.data[own].held_out if spec else []
+    held_splits = experiment.held_out_splits(source)
     usable = unlike_held_out(experiment, source, [row for row in free if row.split not in held_splits], False)
     return usable, {
         "without a target": len(rows) - len(labelled),

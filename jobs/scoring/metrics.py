@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from gatelab.jobs.plan.book import Answer
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.graders import LOOPED, has_looped
-from gatelab.jobs.scoring.reading import accepted, rows_to_read
+from gatelab.jobs.scoring.reading import rulings
 from gatelab.jobs.scoring.samples import MacroF1, OrderRange, Sample, Share, Spending, WinRate
-from gatelab.jobs.scoring.suites import Sitting, suite_rows, tag_of
+from gatelab.jobs.scoring.suites import Sitting, tag_of
 from gatelab.jobs.stats.intervals import Groups
 from gatelab.store.data.rows import groups_of
 from gatelab.store.lab.criteria import PER_TAG
@@ -112,9 +112,8 @@ def _slices(sitting: Sitting) -> dict[str, list[int]]:
 
 
 def blind_read(experiment: Experiment, sitting: Sitting, spec: WrittenSuite) -> list[Sample]:
-    sample = rows_to_read(spec, suite_rows(experiment, sitting.suite).rows)
-    pairs = [pair for pair in zip(sitting.rows, sitting.answers[0], strict=True) if pair[0].id in sample]
-    return [Share.of(accepted(experiment.book, spec, pairs), groups_of([row for row, _ in pairs]))]
+    read = rulings(experiment, sitting, spec)
+    return [Share.of([ruling for _, _, ruling in read], groups_of([row for row, _, _ in read]))]
 
 
 def _seconds(answer: Answer) -> float | None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from gatelab.jobs.scoring import verdicts
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.samples import Even, Sample, Share, WinRate
-from gatelab.jobs.scoring.suites import suite_rows, tag_of
+from gatelab.jobs.scoring.suites import counts_in, suite_rows
 from gatelab.jobs.stats.intervals import ALPHA, group_sizes, z_score
 from gatelab.store.data.rows import Row, groups_of
-from gatelab.store.lab.criteria import PER_OPTION, Criterion, MetricName
+from gatelab.store.lab.criteria import Criterion, MetricName
 
 _POWER_Z = 0.8416  # for four times in five
 # Typical of two sound classifiers; the real figures are known only after the run.
@@ -42,10 +42,7 @@ def _rows_for(contest: Contest, metric: MetricName) -> list[Row]:
     rows, spec = suite_rows(contest.experiment, metric.suite).rows, contest.experiment.lab.suites[metric.suite]
     if metric.base == "read":
         return rows[: getattr(spec, "read", None)]
-    if metric.option is None or (spec.kind == "choice" and metric.base in PER_OPTION):
-        return [row for row in rows if metric.option in (None, row.target)]
-    column, _, tag = metric.option.partition(".")
-    return [row for row in rows if tag_of(row, column) == tag]
+    return [row for row in rows if counts_in(spec, metric, row)]
 
 
 def reach(contest: Contest, criterion: Criterion) -> Reach:

@@ -13,6 +13,7 @@ from gatelab.jobs.scoring.judges import Judge
 from gatelab.store.content import draw, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError
+from gatelab.store.lab.criteria import PER_OPTION, MetricName
 from gatelab.store.lab.generative import KeyedSuite
 from gatelab.store.lab.schema import ChoiceSuite, Suite
 
@@ -60,6 +61,16 @@ def suite_rows(experiment: Experiment, suite: str) -> Rows:
 
 def tag_of(row: Row, column: str) -> str:
     return fold((row.cells or {}).get(column, "")) or "none"
+
+
+def counts_in(spec: Suite, metric: MetricName, row: Row) -> bool:
+    """A metric may cover only the rows of one option, or of one tag."""
+    if metric.option is None:
+        return True
+    if spec.kind == "choice" and metric.base in PER_OPTION:
+        return row.target == metric.option
+    column, _, tag = metric.option.partition(".")
+    return tag_of(row, column) == tag
 
 
 def judge_of(experiment: Experiment, suite: str) -> Judge | None:

@@ -73,10 +73,10 @@ class Sweep:
 
     def record_looks(self) -> None:
         """Should a gate ever score these rows, Holm's correction counts the arms."""
-        experiment = self._experiment
+        experiment, rows = self._experiment, rows_digest(self._experiment, self._metric.suite)
         for arm in self._arms:
             content = digest(experiment.candidate(arm).content([]))
-            record_look(experiment.book.db, rows_digest(experiment, self._metric.suite), content, arm)
+            record_look(experiment.book.db, rows, content, arm)
 
     def report(self) -> SweepReport:
         arms = [

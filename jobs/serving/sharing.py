@@ -14,10 +14,10 @@ from gatelab.backends.protocol import Progress
 from gatelab.store.errors import WorkError
 from gatelab.store.files import is_held, locked
 from gatelab.store.folder import machine_folder
-from gatelab.store.lab.schema import Evict
 
 if TYPE_CHECKING:
     from gatelab.backends.machine.launches import Record
+    from gatelab.store.lab.schema import Evict  # the worker imports this module, and needs no lab file
 
 
 def occupant_lock(card: str) -> Path:
@@ -64,7 +64,7 @@ def keeping_quiet(patience: float, progress: Progress) -> Iterator[None]:
 class Room(ExitStack):
     """A job's card. What it takes, it holds until the block ends."""
 
-    def __init__(self, evictions: Mapping[str, Evict], lab: Path, progress: Progress) -> None:
+    def __init__(self, evictions: Mapping[str, "Evict"], lab: Path, progress: Progress) -> None:
         super().__init__()
         self._evictions, self._lab, self._progress = evictions, lab, progress
 

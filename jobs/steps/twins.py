@@ -7,7 +7,6 @@ from gatelab.jobs.plan.book import Waits, waits_of
 from gatelab.store.content import bare_words, draw
 from gatelab.store.data.rows import Row
 from gatelab.store.data.seals import Seals
-from gatelab.store.lab.references import underlying_data
 from gatelab.store.lab.schema import Labels
 from gatelab.store.records import Option
 
@@ -39,8 +38,7 @@ def write_twins(
     """Return the twins, each with its brief as its target. While any wait remains, they are stand-ins."""
     assert spec.twins
     question = experiment.question(spec.choice)
-    dataset = experiment.snapshot.data.get(underlying_data(experiment.lab, spec.data))
-    held_out = dataset.held_out if dataset else []
+    held_out = experiment.held_out_splits(spec.data)
     briefs = []
     for parent in sorted(
         (row for row in parents if row.split not in held_out), key=lambda row: draw("twin", row.input)
