@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -11,7 +12,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from gatelab.backends.local import scoring
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load, padded
-from gatelab.backends.local.prompting import Prompter
+from gatelab.backends.local.prefix import after_prefix, prefix_limit
+from gatelab.backends.local.prompting import Prompter, shared_length
+from gatelab.backends.local.reach import sharing_limit
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, TimedSink, Timing
 from gatelab.backends.replies import TOO_LONG
@@ -24,6 +27,13 @@ _BATCH_ROWS = 64 if ON_GPU else 16
 _BATCH_TOKENS = 32_768
 # For models that state no limit, such as T5, whose memory grows with the square of the prompt.
 _DEFAULT_CONTEXT = 4096
+_WORTH_SHARING = 64
+
+
+class _Put(NamedTuple):
+    request: int
+    rendered: str
+    tokens: list[int]
 
 
 class TransformersBackend(Backend):
@@ -58,12 +68,12 @@ class TransformersBackend(Backend):
         )
         print(f"Loaded {weights.location} on {DEVICE} in {dtype}.", flush=True)
 
-    def _tokenised(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, str, list[int]]]]:
+    def _tokenised(self, requests: Sequence[Request]) -> Iterator[list[_Put]]:
         order = sorted(range(len(requests)), key=lambda i: (requests[i].frame.system, requests[i].text))
         for start in range(0, len(order), _TOKENISED_AT_ONCE):
             indices = order[start : start + _TOKENISED_AT_ONCE]
             rendered = [self.prompter.render(requests[index]) for index in indices]
-            yield list(zip(indices, rendered, self.prompter.tokenize(rendered), strict=True))
+            yield list(map(_Put, indices, rendered, self.prompter.tokenize(rendered)))
 
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
         with_reasons(self._generate, self._choose, requests, sink)
@@ -86,7 +96,7 @@ class TransformersBackend(Backend):
         if self._encoder_decoder:
             yield from scoring.score_encoder_decoder(self.model, prompts)
             return
-        limit = scoring.tree_limit(self.model)
+        limit = sharing_limit(self.model)
         if fitting := [prompt for prompt in prompts if len(prompt.tokens) + prompt.paths.depth <= limit]:
             yield from scoring.score_as_tree(self.model, fitting)
         yield from scoring.score_plainly(self.model, [p for p in prompts if len(p.tokens) + p.paths.depth > limit])
@@ -98,23 +108,43 @@ class TransformersBackend(Backend):
     def _generate(self, requests: Sequence[Request], sink: Sink) -> None:
         timed = TimedSink(sink)
         for chunk in self._tokenised(requests):
-            groups: dict[Decoding, list[tuple[int, str, list[int]]]] = {}
-            for index, rendered, tokens in chunk:
-                decoding = requests[index].frame.decoding
-                room = self.context - len(tokens)
+            groups: dict[Decoding, list[_Put]] = {}
+            for put in chunk:
+                decoding = requests[put.request].frame.decoding
+                room = self.context - len(put.tokens)
                 if room <= 0:
-                    sink(index, Reply(cause=TOO_LONG))
+                    sink(put.request, Reply(cause=TOO_LONG))
                 else:
                     limit = decoding.max_tokens if self._encoder_decoder else min(decoding.max_tokens, room)
-                    groups.setdefault(replace(decoding, max_tokens=limit), []).append((index, rendered, tokens))
+                    groups.setdefault(replace(decoding, max_tokens=limit), []).append(put)
             for decoding, group in groups.items():
-                lengths = [len(tokens) + decoding.max_tokens for _, _, tokens in group]
-                for batch in batches_by_length(lengths, _BATCH_TOKENS, _BATCH_ROWS):
-                    replies = self._generate_batch([group[member][1:] for member in batch], decoding)
-                    timed([(group[member][0], reply) for member, reply in zip(batch, replies, strict=True)])
+                for shared, prompts in self._by_prefix(group, requests, decoding.max_tokens):
+                    lengths = [len(put.tokens) - shared + decoding.max_tokens for put in prompts]
+                    with after_prefix(self.model, prompts[0].tokens[:shared]) if shared else nullcontext():
+                        for members in batches_by_length(lengths, _BATCH_TOKENS, _BATCH_ROWS):
+                            timed(self._generate_batch([prompts[member] for member in members], shared, decoding))
 
-    def _generate_batch(self, prompts: list[tuple[str, list[int]]], decoding: Decoding) -> list[Reply]:
-        inputs = self._padded([tokens for _, tokens in prompts])
+    def _by_prefix(
+        self, prompts: list[_Put], requests: Sequence[Request], written: int
+    ) -> Iterator[tuple[int, list[_Put]]]:
+        """Yield the prompts of each long system prompt and examples, with how many tokens they share; then the rest."""
+        limit, rest = 0 if self._encoder_decoder else prefix_limit(self.model), []
+        by_frame: dict[str, list[_Put]] = {}
+        for put in prompts:
+            by_frame.setdefault(requests[put.request].frame.key, []).append(put)
+        for alike in by_frame.values():
+            # Each keeps its last token, whose logits are wanted.
+            shared = shared_length(*(put.tokens[:-1] for put in alike))
+            if len(alike) > 1 and shared >= _WORTH_SHARING and all(len(p.tokens) + written <= limit for p in alike):
+                yield shared, alike
+            else:
+                rest += alike
+        yield 0, rest
+
+    def _generate_batch(self, prompts: list[_Put], shared: int, decoding: Decoding) -> list[tuple[int, Reply]]:
+        inputs = self._padded([put.tokens[shared:] for put in prompts])
+        if shared:
+            inputs["position_ids"] = inputs["attention_mask"].cumsum(-1) + shared - 1
         sampling: dict[str, Any] = {"do_sample": False}
         if decoding.temperature > 0:
             torch.manual_seed(decoding.seed)
@@ -122,10 +152,10 @@ class TransformersBackend(Backend):
         output = self.model.generate(**inputs, max_new_tokens=decoding.max_tokens, **sampling)
         replies = []
         written = output[:, 1 if self._encoder_decoder else inputs["input_ids"].shape[1] :].tolist()
-        for (rendered, prompt), tokens in zip(prompts, written, strict=True):
+        for (index, rendered, prompt), tokens in zip(prompts, written, strict=True):
             end = next((position for position, token in enumerate(tokens) if token in self._ends), None)
             reply = self.prompter.reply(rendered, self.tokenizer.decode(tokens[:end]), cut_off=end is None)
-            replies.append(replace(reply, tokens_in=len(prompt), tokens_out=len(tokens[:end])))
+            replies.append((index, replace(reply, tokens_in=len(prompt), tokens_out=len(tokens[:end]))))
         return replies
 
     def _padded(self, prompts: list[list[int]]) -> dict[str, torch.Tensor]:

@@ -13,7 +13,7 @@ _TAIL = 64
 _STAND_IN = "Quixotic"
 
 
-def _shared(*sequences: list[int]) -> int:
+def shared_length(*sequences: list[int]) -> int:
     return sum(1 for _ in takewhile(lambda at: len(set(at)) == 1, zip(*sequences, strict=False)))
 
 
@@ -49,7 +49,7 @@ class Prompter:
         rendered = self.render(request)
         text = self._controls.defused([{"content": completion}])[0]["content"]
         prompt, whole = self.tokenize([rendered, rendered + ("" if self._chat else " ") + text])
-        shared = _shared(prompt, whole)
+        shared = shared_length(prompt, whole)
         return whole[:shared], [*whole[shared:], *self._ending]
 
     @cached_property
@@ -72,7 +72,7 @@ class Prompter:
             else:
                 # Tokenised together with the prompt, since a token may lie across the join.
                 whole = self.tokenize([rendered + ("" if self._chat else " ") + name for name in names])
-                shared = _shared(tokens, *whole)
+                shared = shared_length(tokens, *whole)
                 # The end mark tells an option from a longer one that starts with it.
                 end = self._tokenizer.eos_token_id if self._chat else self.tokenize(["a\n"])[0][-1]
                 trimmed, spellings = len(tokens) - shared, [[*option[shared:], end] for option in whole]

@@ -12,6 +12,7 @@ from transformers import DynamicCache
 
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, padded
 from gatelab.backends.local.option_paths import OptionPaths
+from gatelab.backends.local.reach import FULL, SLIDING, sliding_layers
 
 # A tree's attention is quadratic in the pass, which a GPU can afford and a CPU cannot.
 PASS_TOKENS = 2048 if ON_GPU else 256
@@ -57,22 +58,6 @@ def _option_head(model: Any, prompts: Sequence[Prompt]) -> Iterator[_OptionHead]
         model.set_output_embeddings(full)
 
 
-def tree_limit(model: Any) -> float:
-    """Return the most tokens that a prompt may have for the tree's mask to be right."""
-    config = model.config.get_text_config()
-    layer_types = set(getattr(config, "layer_types", None) or ())
-    follows_any_mask = getattr(model, "_supports_attention_backend", False) and not getattr(
-        model, "_is_stateful", False
-    )
-    if not follows_any_mask or layer_types - {"full_attention", "sliding_attention"}:
-        return 0
-    if layer_types == {"full_attention"} or not getattr(config, "sliding_window", None):
-        # Some rotary embeddings change for the whole pass once any position is past this.
-        rope = getattr(config, "rope_parameters", None) or {}
-        return rope.get("original_max_position_embeddings", 0) if rope.get("rope_type") == "longrope" else float("inf")
-    return int(config.sliding_window)
-
-
 class _Tree:
     """The tokens of one pass, hung on the path whose keys and values are already cached."""
 
@@ -110,8 +95,8 @@ class _Tree:
             nodes.append(node)
         return nodes
 
-    def mask(self, dtype: torch.dtype) -> Tensor:
-        """Let each token see itself and its ancestors."""
+    def mask(self, dtype: torch.dtype, window: int | None) -> Tensor | dict[str, Tensor]:
+        """Let each token see itself and its ancestors; in a sliding layer, only those within the window."""
         cached = len(self._cached)
         sees = np.zeros((len(self.tokens), cached + len(self.tokens)), dtype=bool)
         for row, parent in enumerate(self.parents):
@@ -120,8 +105,15 @@ class _Tree:
             else:
                 sees[row] = sees[parent - cached]
             sees[row, cached + row] = True
-        hidden = torch.from_numpy(~sees).to(DEVICE)
-        return torch.zeros(hidden.shape, dtype=dtype, device=DEVICE).masked_fill_(hidden, torch.finfo(dtype).min)
+        if not window or max(self.positions) < window:
+            return _additive(sees, dtype)
+        near = np.subtract.outer(self.positions, [*range(cached), *self.positions]) < window
+        return {FULL: _additive(sees, dtype), SLIDING: _additive(sees & near, dtype)}
+
+
+def _additive(sees: np.ndarray, dtype: torch.dtype) -> Tensor:
+    hidden = torch.from_numpy(~sees)[None, None].to(DEVICE)
+    return torch.zeros(hidden.shape, dtype=dtype, device=DEVICE).masked_fill_(hidden, torch.finfo(dtype).min)
 
 
 def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int = PASS_TOKENS) -> Iterator[Scored]:
@@ -132,7 +124,7 @@ def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int = PASS
     cache: Any = DynamicCache()
     # Its name depends on the release of transformers.
     cache_argument = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
-    tree = _Tree([])
+    tree, window = _Tree([]), max(sliding_layers(model).values(), default=None)
     with _option_head(model, prompts) as head:
         for count, prompt in enumerate(sorted(prompts, key=lambda prompt: prompt.tokens), 1):
             tree.add(prompt)
@@ -141,7 +133,7 @@ def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int = PASS
             output = model(
                 input_ids=torch.tensor([tree.tokens], device=DEVICE),
                 position_ids=torch.tensor([tree.positions], device=DEVICE),
-                attention_mask=tree.mask(model.dtype)[None, None],
+                attention_mask=tree.mask(model.dtype, window),
                 use_cache=True,
                 logits_to_keep=torch.tensor(tree.reads, device=DEVICE),
                 **{cache_argument: cache},
@@ -156,10 +148,11 @@ def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int = PASS
 
 def score_plainly(model: Any, prompts: Sequence[Prompt]) -> Iterator[Scored]:
     """Run each sequence alone and unpadded, which is right for any architecture."""
+    last_only = {"logits_to_keep": 1} if "logits_to_keep" in signature(model.forward).parameters else {}
     for prompt in prompts:
         logits = {}
         for path, tokens in prompt.paths.forks.items():
-            output = model(input_ids=torch.tensor([[*prompt.tokens, *path]], device=DEVICE), use_cache=False)
+            output = model(torch.tensor([[*prompt.tokens, *path]], device=DEVICE), use_cache=False, **last_only)
             logits[path] = output.logits[0, -1, tokens].tolist()
         yield [(prompt, prompt.paths.probabilities(logits))]
 

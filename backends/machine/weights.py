@@ -192,11 +192,14 @@ def local_weights(path: Path, remember: Remember) -> Weights:
     return Weights(str(path.resolve()), digest(hashes), on_hub=False)
 
 
-def file_hash(path: Path, remember: Remember) -> str:
+def mark_of(path: Path) -> str:
+    """It changes whenever the file does. ctime catches a rewrite that restored the modification time."""
     stat = path.stat()
-    # ctime catches a rewrite that restored the modification time.
-    unchanged = digest("file", stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    return remember(unchanged, partial(_hash_file, path))
+    return digest("file", stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def file_hash(path: Path, remember: Remember) -> str:
+    return remember(mark_of(path), partial(_hash_file, path))
 
 
 def _hash_file(path: Path) -> str:

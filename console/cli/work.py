@@ -19,6 +19,7 @@ def _queueing(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--priority", type=click.IntRange(-1000, 1000), default=0, help="Higher goes first."),
         click.option("--fresh", is_flag=True, help="Ask endpoints and run benches again, though results are stored."),
+        click.option("--fail-fast", is_flag=True, help="Stop asking a candidate once it can no longer pass its gate."),
         click.option("--detach", is_flag=True, help="Return once the jobs are queued."),
         json_option,
     ):
@@ -27,17 +28,25 @@ def _queueing(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def run_and_report(
-    names: Sequence[str], as_json: bool, detach: bool = False, fresh: bool = False, priority: int = 0, section: str = ""
+    names: Sequence[str],
+    as_json: bool,
+    detach: bool = False,
+    fresh: bool = False,
+    priority: int = 0,
+    section: str = "",
+    fail_fast: bool = False,
 ) -> "RunReport | None":
     """With a section, the one name must be in it, and its report stands alone."""
-    from gatelab.jobs.api import reports, running
+    from gatelab.jobs.api import reruns, running
     from gatelab.store.lab.references import require_name
 
     workspace = open_lab()
     if section:
         require_name(names[0], _SECTIONS[section], getattr(workspace.lab, section))
-    submitted = running.submit(workspace, names, fresh, priority)
-    job_ids = [job.id for job in running.jobs_of(workspace, submitted)]
+    rerun = reruns.Rerun(workspace, running.goals_for(workspace.lab, names), fail_fast)
+    found = None if fresh else rerun.as_before()
+    submitted = None if found else running.submit(workspace, names, fresh, priority, fail_fast)
+    job_ids = [job.id for job in running.jobs_of(workspace, submitted)] if submitted else []
     if not job_ids:
         say(f"Nothing is stale, so no job is needed.{' --fresh times it again.' * (section == 'benches')}")
     if detach:
@@ -46,8 +55,10 @@ def run_and_report(
         if as_json:
             emit_json({"jobs": job_ids})
         return None
-    with following() as watch:
-        found = reports.run_report(workspace, running.finish(workspace, submitted, watch))
+    if submitted:
+        with following() as watch:
+            found = rerun.report(running.finish(workspace, submitted, watch))
+    assert found
     report(getattr(found, section)[names[0]] if section else found, as_json, lambda: _document(found))
     return found
 
@@ -137,7 +148,7 @@ def scorecard(name: str, form: str, as_json: bool) -> None:
     from gatelab.console.exports.junit import to_junit
     from gatelab.console.exports.markdown import to_markdown
     from gatelab.console.exports.scorecard import scorecard_document
-    from gatelab.jobs.api.reports import latest_scorecard
+    from gatelab.jobs.api.reruns import latest_scorecard
 
     card = latest_scorecard(open_lab(), name)
     if as_json or form == "json":

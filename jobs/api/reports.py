@@ -56,12 +56,6 @@ def training_report(experiment: Experiment, name: str) -> TrainingReport:
     return replace(first, other_seeds=others, failed_fit=any(report.failed_fit for report in (first, *others)))
 
 
-def latest_scorecard(workspace: Workspace, gate: str) -> Scorecard:
-    """It is provisional while the run is unfinished."""
-    held, run = latest_contest(workspace, gate)
-    return scorecard(held, read_lock(workspace.folder), run)
-
-
 def latest_contest(workspace: Workspace, gate: str) -> tuple[Contest, Run]:
     """Of the gate's last run, as it was frozen."""
     workspace.close_finished_runs()

@@ -35,10 +35,14 @@ def goals_for(lab: Lab, names: Sequence[str]) -> list[str]:
     return [name for name in runnable if name in wanted or not wanted]
 
 
-def submit(workspace: Workspace, names: Sequence[str], fresh: bool = False, priority: int = 0) -> Run:
+def submit(
+    workspace: Workspace, names: Sequence[str], fresh: bool = False, priority: int = 0, fail_fast: bool = False
+) -> Run:
     """Queue what is stale of these names, or of the whole lab."""
     goals = goals_for(workspace.lab, names)
-    return submit_snapshot(workspace, workspace.freeze(goals), goals, fresh, priority)
+    snapshot = workspace.freeze(goals)
+    snapshot.fail_fast = fail_fast
+    return submit_snapshot(workspace, snapshot, goals, fresh, priority)
 
 
 def submit_snapshot(

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from gatelab.jobs.plan.book import Book
 from gatelab.jobs.plan.experiment import Experiment
-from gatelab.jobs.plan.freeze import freeze
+from gatelab.jobs.plan.freeze import freeze, surroundings
+from gatelab.jobs.plan.frozen_rows import with_rows
 from gatelab.jobs.plan.snapshot import Incumbent, Snapshot
 from gatelab.jobs.queue.client import resume
 from gatelab.jobs.scoring.contest import contest
@@ -54,7 +55,10 @@ class Workspace:
         return Datasets(self.folder.root, self.lab, read_lock(self.folder))
 
     def freeze(self, names: Iterable[str]) -> Snapshot:
-        snapshot = freeze(self.folder.root, self.lab, self.datasets, self.db, names)
+        return with_rows(self.surroundings(names), self.folder.root, self.lab, self.datasets, self.db)
+
+    def surroundings(self, names: Iterable[str]) -> Snapshot:
+        snapshot = surroundings(self.folder.root, self.lab, lambda: self.datasets.seals, self.db, names)
         for gate, gate_lock in read_lock(self.folder).gates.items():
             if gate in snapshot.lab.gates and (promoted := gate_lock.in_service()):
                 kept = self.kept_in_service(promoted.content)

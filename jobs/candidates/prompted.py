@@ -82,8 +82,8 @@ class PromptedCandidate(Candidate):
         examples = {row.input: (put(row.input), row.target) for row in shown}
         probes = _CONTENT_FREE_ROWS if self._spec.debias == CONTENT_FREE else self.debias_rows
         frame = (ReasonedFrame if question.reasoned else Frame)(tuple(map(Option, question.names)), system)
-        answers = self._ask([*rows, *probes], put, frame, examples, question.decoding)
-        return _debiased(answers[: len(rows)], answers[len(rows) :]) if self._spec.debias else answers
+        answers = self._ask([*probes, *rows], put, frame, examples, question.decoding)
+        return _debiased(answers[len(probes) :], answers[: len(probes)]) if self._spec.debias else answers
 
     def writing_frame(self) -> Frame:
         turns = tuple({row.input: (row.input, row.target) for row in self.examples}.values())

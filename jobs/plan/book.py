@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
 from sqlite_utils import Database
@@ -108,11 +109,15 @@ def request_key(model_key: str, request: Request) -> str:
 
 
 class Book:
-    def __init__(self, db: Database, window: Window) -> None:
+    def __init__(self, db: Database, window: Window, first_rows: int | None = None) -> None:
+        """With `first_rows`, only so many are noted of the requests that each question lacks."""
         self.db = db
         self.window = window
         self.upto = last_answer_id(db) if window.upto is None else window.upto
         self.missing: dict[Need, Work] = {}
+        self._wanted = self.missing
+        self._first_rows = first_rows
+        self._lasting: set[int] = set()
         self._awaited: dict[str, Waits] = {}
         self._noted: list[Call] | None = None
         self._after = NOTHING
@@ -125,6 +130,15 @@ class Book:
             yield
         finally:
             self._after, self._kind = outer
+
+    @contextmanager
+    def wanting(self, wanted: bool) -> Iterator[None]:
+        """What is missing and not wanted makes no job."""
+        outer, self.missing = self.missing, self._wanted if wanted else {}
+        try:
+            yield
+        finally:
+            self.missing = outer
 
     @contextmanager
     def noting(self, calls: list[Call]) -> Iterator[None]:
@@ -141,9 +155,20 @@ class Book:
     def judging(self, waits: Waits) -> AbstractContextManager[None]:
         return self.context(self._after | waits, JUDGE)
 
+    def _look_up(self, keys: list[str]) -> dict[str, Stored]:
+        found, since = latest_replies(self.db, keys, self.upto), self.window.since
+        if self.upto > since:
+            self._lasting.update(each.id for each in found.values() if each.id > since and not each.reply.transient)
+        return found
+
+    @property
+    def holds_for_a_rerun(self) -> bool:
+        """It does not if a request was lost, or if something else was stored meanwhile, such as a person's ruling."""
+        return not self.missing and len(self._lasting) == self.upto - self.window.since
+
     def ask(self, model: Model, requests: Sequence[Request], subject: str | None = None) -> list[Answer]:
         keys = [request_key(model.key, request) for request in requests]
-        found = latest_replies(self.db, keys, self.upto)
+        found = self._look_up(keys)
         refresh = self.window.fresh and isinstance(model, Endpoint)
         answers: list[Answer | None] = []
         missing = {}
@@ -162,14 +187,14 @@ class Book:
         if missing:
             need = self.expect_of(model, NOTHING, subject)
             work, pending = self.missing[need], Answer.pending(frozenset([need]))
-            work.requests |= missing
+            work.requests.update(islice(missing.items(), self._first_rows))
             work.kind = self._kind if work.kind == "bench" else work.kind
         return [pending if answer is None else answer for answer in answers]
 
     def measure(self, model: Model, bench: Bench, machine: str) -> tuple[Stored | None, Waits]:
         """A bench's result is stored as one more answer, so a run pins it like any other."""
         key = digest("bench", model.setup, bench.method, machine)
-        stored = latest_replies(self.db, [key], self.upto).get(key)
+        stored = self._look_up([key]).get(key)
         if stored and not (self.window.fresh and stored.id <= self.window.since):
             return stored, NOTHING
         with self.context(NOTHING, "bench"):
@@ -212,7 +237,7 @@ class Book:
         self._awaited[retriever.version] = frozenset([need])
 
     def done_in_this_run(self, key: str) -> Reply | None:
-        stored = latest_replies(self.db, [key], self.upto).get(key)
+        stored = self._look_up([key]).get(key)
         return stored.reply if stored and stored.id > self.window.since else None
 
 

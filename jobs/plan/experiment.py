@@ -49,7 +49,7 @@ class Experiment:
     def once(self, key: Hashable, work_out: Callable[[], T], kind: str = "ask") -> T:
         if key not in self._worked_out:
             # What it needs does not depend on who happens to ask first.
-            with self.book.context(NOTHING, kind):
+            with self.book.context(NOTHING, kind), self.book.wanting(True):
                 self._worked_out[key] = work_out()
         return cast(T, self._worked_out[key])
 

@@ -99,6 +99,7 @@ class Snapshot(_Frozen):
     versions: dict[str, str] = {}
     incumbents: dict[str, Incumbent] = {}
     errand: Errand | None = None
+    fail_fast: bool = False
 
     def save(self, folder: LabFolder, key: str | None = None) -> str:
         content = self.model_dump_json(exclude_defaults=True)

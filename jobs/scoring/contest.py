@@ -1,5 +1,6 @@
 """A gate's entrants, its criteria, and what is in service."""
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.calibration import calibration
 from gatelab.jobs.scoring.card import CalibrationCard
 from gatelab.jobs.scoring.entrant import Entrant, tested_rows
+from gatelab.jobs.scoring.findings import hopeless
 from gatelab.jobs.scoring.suites import suite_rows, tag_of
 from gatelab.store.content import digest, fold
 from gatelab.store.data.rows import Row
@@ -41,7 +43,7 @@ def with_option_spelt(experiment: Experiment, metric: MetricName, place: str) ->
 
 
 class Contest:
-    def __init__(self, experiment: Experiment, gate: str) -> None:
+    def __init__(self, experiment: Experiment, gate: str, stopped: Container[str] = ()) -> None:
         self.experiment = experiment
         self.gate = gate
         self.spec = spec = experiment.lab.gates[gate]
@@ -56,6 +58,7 @@ class Contest:
                 benches=spec.benches,
                 opponent=experiment.candidate(opponent) if (opponent := spec.opponent(name)) else None,
                 other_seeds=[each.candidate(name) for each in experiment.reseeded(name)],
+                stopped=name in stopped,
             )
             for name in spec.entrants
         }
@@ -156,4 +159,10 @@ class Contest:
 
 
 def contest(experiment: Experiment, gate: str) -> Contest:
-    return experiment.once(("contest", gate), lambda: Contest(experiment, gate))
+    def held() -> Contest:
+        if not experiment.snapshot.fail_fast:
+            return Contest(experiment, gate)
+        all_stopped = Contest(experiment, gate, experiment.lab.gates[gate].entrants)
+        return Contest(experiment, gate, hopeless(all_stopped))
+
+    return experiment.once(("contest", gate), held)

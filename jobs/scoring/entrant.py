@@ -9,7 +9,7 @@ from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring.metrics import blind_read, measure
 from gatelab.jobs.scoring.samples import Even, Repeats, Sample
-from gatelab.jobs.scoring.suites import Sitting, sit, suite_rows
+from gatelab.jobs.scoring.suites import STOPPED, Sitting, sit, suite_rows
 from gatelab.jobs.steps.benches import Timed
 from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.training import Training
@@ -32,9 +32,10 @@ class Entrant:
         benches: Sequence[str] = (),
         opponent: Candidate | None = None,
         other_seeds: Sequence[Candidate] = (),
+        stopped: bool = False,
     ) -> None:
         self.candidate, self.opponent = candidate, opponent
-        self.sittings = {suite: sit(experiment, candidate, suite, limit, opponent) for suite in suites}
+        self.sittings = {suite: sit(experiment, candidate, suite, limit, opponent, stopped) for suite in suites}
         self.timed = {
             bench: Timed(experiment.book, candidate.model, experiment.lab.benches[bench], experiment.snapshot.machine)
             for bench in benches
@@ -42,11 +43,18 @@ class Entrant:
         }
         self.complete = not any(sitting.waits for sitting in self.sittings.values())
         self.complete &= not any(timed.waits for timed in self.timed.values())
-        self.seeds = [self, *(Entrant(experiment, other, suites, limit, (), opponent) for other in other_seeds)]
+        others = (Entrant(experiment, other, suites, limit, (), opponent, stopped=stopped) for other in other_seeds)
+        self.seeds = [self, *others]
         """The first is the one that would go into service."""
         self.complete = all(each.complete for each in self.seeds)
         self._benches = benches
         self._experiment = experiment
+        self._stopped = stopped
+
+    @cached_property
+    def cut_short(self) -> bool:
+        answers = (answer for each in self.every_sitting for answer in (*each.every_answer, *(each.marks or ())))
+        return self._stopped and any(answer.cause == STOPPED for answer in answers)
 
     @cached_property
     def samples(self) -> dict[MetricName, list[Sample]]:
@@ -87,7 +95,7 @@ class Entrant:
 
     def bout(self, other: "Entrant", suite: str) -> "Entrant":
         others = [each.candidate for each in self.seeds[1:]]
-        return Entrant(self._experiment, self.candidate, [suite], opponent=other.candidate, other_seeds=others)
+        return Entrant(self._experiment, self.candidate, [suite], None, (), other.candidate, others, self._stopped)
 
     @cached_property
     def content(self) -> str:

@@ -59,6 +59,10 @@ def _day(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).date().isoformat()
 
 
+def of_the_run(run: Run) -> dict[str, Any]:
+    return {"run": run.id, "date": _day(run.at)}
+
+
 def provenance(contest: Contest, lock: LockFile, run: Run) -> dict[str, Any]:
     experiment, snapshot = contest.experiment, contest.experiment.snapshot
     by_model: dict[str, list[Call]] = {}
@@ -68,8 +72,7 @@ def provenance(contest: Contest, lock: LockFile, run: Run) -> dict[str, Any]:
     decoding = {name: Decoding(**p.decoding) for name, p in parts.items() if isinstance(p, PromptedCandidate)}
     by_suite = {name: settings for name in contest.spec.suites if (settings := experiment.lab.suites[name].decoding())}
     return {
-        "run": run.id,
-        "date": _day(run.at),
+        **of_the_run(run),
         "locked_at": lock.gates[contest.gate].locked_at if contest.gate in lock.gates else None,
         "lock": digest(definition(contest)),
         "data": {suite: experiment.rows_content(experiment.lab.suites[suite].data) for suite in contest.spec.suites},

@@ -7,20 +7,20 @@ from statistics import fmean, stdev
 from gatelab.jobs.candidates.compose import Composition
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.scoring import verdicts
-from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Finding, Scorecard, Spread, SuiteCard
+from gatelab.jobs.scoring.card import CandidateCard, Comparison, Figure, Scorecard, Spread, SuiteCard
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.entrant import Entrant
+from gatelab.jobs.scoring.findings import distrust, findings
 from gatelab.jobs.scoring.limitations import limitations
 from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import cost, provenance
-from gatelab.jobs.scoring.samples import aligned
 from gatelab.jobs.scoring.suites import Sitting, suite_questions, suite_rows
 from gatelab.jobs.stats.paired import holm
 from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.store.content import digest
 from gatelab.store.data.rows import groups_of
 from gatelab.store.db.runs import Run
-from gatelab.store.lab.criteria import OUTCOMES, Criterion, MetricName
+from gatelab.store.lab.criteria import MetricName
 from gatelab.store.lab.expansion import ON
 from gatelab.store.lab.references import headline_metric
 from gatelab.store.lab.schema import ChoiceSuite, Lab
@@ -133,10 +133,7 @@ def _candidate_card(contest: Contest, name: str) -> CandidateCard:
     named = {criterion.metric for criterion in contest.criteria} | ({contest.primary} if contest.primary else set())
     card = plain_card(lab, entrant, named)
     card.opponent, card.not_valid = contest.spec.opponent(name), contest.spec.excused(name)
-    for criterion in contest.criteria:
-        needs_opponent = criterion.against_control or criterion.metric.base in ("win_rate", *OUTCOMES)
-        if criterion.metric.suite not in card.not_valid and (opponent or not needs_opponent):
-            card.criteria.append(_finding(contest, criterion, entrant, opponent))
+    card.criteria = findings(contest, name, contest.criteria)
 
     for training in entrant.trainings:
         for link in training.report().links:
@@ -167,30 +164,11 @@ def _candidate_card(contest: Contest, name: str) -> CandidateCard:
 def _comparison(
     metric: MetricName, entrant: Entrant, other: Entrant | None, in_service: bool = False
 ) -> Comparison | None:
-    pairings = entrant.against(other, metric, in_service) if other and other.complete and entrant.complete else []
+    # Answers that were never asked for would make a p-value small, and so ease Holm's correction for the others.
+    whole = entrant.complete and not entrant.cut_short
+    pairings = entrant.against(other, metric, in_service) if other and other.complete and whole else []
     found = [comparison for pairing in pairings if (comparison := verdicts.compare(metric, *pairing))]
     return verdicts.over_seeds(metric, found) if found else None
-
-
-def _finding(contest: Contest, criterion: Criterion, entrant: Entrant, opponent: Entrant | None) -> Finding:
-    metric, rival = criterion.metric, opponent if criterion.against_control else None
-    pairs = [pair for pairing in entrant.against(rival, metric) for pair in aligned(*pairing)] if rival else []
-    own = [own for own, _ in pairs] if rival else entrant.samples.get(metric)
-    awaited = contest.calibrations_of(metric) and any(each.waits for each in contest.calibrations.values())
-    if not entrant.complete or (rival and not rival.complete) or awaited:
-        reason = "answers are pending"
-    elif rival and rival.failed_fit:
-        reason = "the control is a failed fit"
-    elif not own:
-        reason = "no rows measure it"
-    elif not (reason := _distrust(contest, metric)):
-        return verdicts.apply(criterion, own, [theirs for _, theirs in pairs], contest.spec.require == "interval")
-    return Finding(str(criterion), str(metric), "undecided", reason=reason)
-
-
-def _distrust(contest: Contest, metric: MetricName) -> str:
-    failed = next((card for card in contest.calibrations_of(metric) or () if not card.counts), None)
-    return f"the judge {failed.judge} is not shown to beat chance on {failed.name}" if failed else ""
 
 
 def _p_key(contest: Contest, opponent: Entrant) -> str:
@@ -232,8 +210,8 @@ def _standing(contest: Contest, cards: dict[str, CandidateCard], name: str, prom
         return False, "it could not be compared with what is in service"
     if not contest.promoted and contest.control and contest.control.failed_fit:
         return False, "the control is a failed fit, so beating it shows nothing"
-    if distrust := _distrust(contest, contest.primary):
-        return False, distrust
+    if reason := distrust(contest, contest.primary):
+        return False, reason
     grounds = verdicts.promotion_grounds(contest.primary, card.versus_service, contest.spec.margin)
     if grounds == "parity" and contest.calibrations_of(contest.primary) == []:
         return False, "it passed, but a judge that was never calibrated cannot show parity"
@@ -260,7 +238,7 @@ def record_results(contest: Contest, card: Scorecard, lock: LockFile) -> None:
             and value is not None
             and name in contest.experiment.lab.train
             and contest.primary.base != "win_rate"
-            and not candidate.reasons
+            and not (candidate.reasons or contest.entrants[name].cut_short)
         ):
             sign = 1 if contest.primary.higher_is_better else -1
             rivals = [

@@ -6,7 +6,7 @@ from itertools import compress
 
 from gatelab.jobs.candidates.base import Candidate, Question
 from gatelab.jobs.candidates.orders import in_orders
-from gatelab.jobs.plan.book import Answer, Waits, waits_of
+from gatelab.jobs.plan.book import NOTHING, Answer, Waits, waits_of
 from gatelab.jobs.plan.experiment import Experiment, Rows
 from gatelab.jobs.scoring.graders import grades, outcomes, pattern_of
 from gatelab.jobs.scoring.judges import Judge
@@ -16,6 +16,8 @@ from gatelab.store.errors import LabError
 from gatelab.store.lab.criteria import PER_OPTION, MetricName
 from gatelab.store.lab.generative import KeyedSuite
 from gatelab.store.lab.schema import ChoiceSuite, Suite
+
+STOPPED = "not asked, as it could no longer pass"
 
 
 @dataclass
@@ -88,19 +90,26 @@ def sit(
     suite: str,
     limit: int | None = None,
     opponent: Candidate | None = None,
+    stopped: bool = False,
 ) -> Sitting:
+    """If it is `stopped`, the answers that it lacks are unscored, and are not asked for."""
     opponent = opponent if experiment.lab.suites[suite].kind == "pairwise" else None
-    key = "sitting", candidate, suite, limit, opponent
-    return experiment.once(key, lambda: _sit(experiment, candidate, suite, limit, opponent))
+    key = "sitting", candidate, suite, limit, opponent, stopped
+    return experiment.once(key, lambda: _sit(experiment, candidate, suite, limit, opponent, stopped))
 
 
 def _sit(
-    experiment: Experiment, candidate: Candidate, suite: str, limit: int | None, opponent: Candidate | None
+    experiment: Experiment,
+    candidate: Candidate,
+    suite: str,
+    limit: int | None,
+    opponent: Candidate | None,
+    stopped: bool,
 ) -> Sitting:
     rows, waits = suite_rows(experiment, suite)
     if limit:
         rows = sorted(rows, key=lambda row: draw("sample", row.input))[:limit]
-    return answer_rows(experiment, candidate, suite, rows, waits, opponent)
+    return answer_rows(experiment, candidate, suite, rows, waits, opponent, stopped)
 
 
 def answer_rows(
@@ -110,10 +119,11 @@ def answer_rows(
     rows: list[Row],
     row_waits: Waits,
     opponent: Candidate | None,
+    stopped: bool = False,
 ) -> Sitting:
     spec, judge = experiment.lab.suites[suite], judge_of(experiment, suite)
     orders, withheld, marks = [], [], []
-    with experiment.book.later(row_waits):
+    with experiment.book.later(row_waits), experiment.book.wanting(not stopped):
         if isinstance(spec, ChoiceSuite):
             questions = suite_questions(experiment, spec)
             orders = [question.names for question in questions]
@@ -130,7 +140,13 @@ def answer_rows(
                 marks = [outcomes(spec, judge, (candidate.name, opponent.name), rows, answers[0], theirs)]
     waits = row_waits.union(*map(waits_of, answers + withheld + marks))
     pending = 0
-    if waits:
+    if stopped and not row_waits:
+        waits, unasked = NOTHING, Answer(cause=STOPPED)
+        answers, withheld, marks = (
+            [[unasked if answer.waits else answer for answer in each] for each in lists]
+            for lists in (answers, withheld, marks)
+        )
+    elif waits:
         by_row = zip(*answers, *withheld, *marks, strict=True)
         complete = [not row_waits and not any(answer.waits for answer in of_row) for of_row in by_row]
         rows, pending = list(compress(rows, complete)), complete.count(False)

@@ -1,22 +1,30 @@
 """A job's work on one model: load it once, bench it, and ask for the missing answers."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import closing, nullcontext
+from functools import partial
 
 from pydantic_core import to_json
 from sqlite_utils import Database
 
 from gatelab.backends.models import Model, OnThisMachine, Server
-from gatelab.backends.protocol import Allowance, Backend
+from gatelab.backends.protocol import Allowance, Backend, Request
 from gatelab.jobs.plan.book import Work, runtime_key
+from gatelab.jobs.scoring.suites import STOPPED
 from gatelab.jobs.serving.sharing import Room, keeping_quiet
 from gatelab.jobs.steps.progress import JobProgress
 from gatelab.store.db.answers import store_reply
 from gatelab.store.db.connection import remember
 from gatelab.store.records import Reply
 
+Rounds = Callable[[int], Iterable[dict[str, Request]]]
+"""Takes how many requests the model runs side by side. Each round is worked out once the one before is stored."""
 
-def work_on_model(db: Database, work: Work, room: Room, allowance: Allowance | None, progress: JobProgress) -> None:
+
+def work_on_model(
+    db: Database, work: Work, rounds: Rounds, room: Room, allowance: Allowance | None, progress: JobProgress
+) -> None:
     model = work.model
     assert model
     if work.requests:
@@ -33,7 +41,8 @@ def work_on_model(db: Database, work: Work, room: Room, allowance: Allowance | N
         shared = isinstance(model, Server) and borrowed and work.benches and keeping_quiet(model.spec.timeout, progress)
         with shared or nullcontext():
             _bench(db, work, model, backend, progress)
-        _ask(db, work, backend, progress)
+        if work.requests:
+            _ask(db, rounds(backend.streams), len(work.requests), backend, progress)
 
 
 def _bench(db: Database, work: Work, model: Model, backend: Backend, progress: JobProgress) -> None:
@@ -48,19 +57,23 @@ def _bench(db: Database, work: Work, model: Model, backend: Backend, progress: J
         progress(1, 1, "", kept=True)
 
 
-def _ask(db: Database, work: Work, backend: Backend, progress: JobProgress) -> None:
-    if not (keys := list(work.requests)):
-        return
+def _ask(
+    db: Database, rounds: Iterable[dict[str, Request]], total: int, backend: Backend, progress: JobProgress
+) -> None:
     causes = Counter[str | None]()
-    progress(0, len(keys), "")
+    progress(0, total, "")
 
-    def keep(index: int, reply: Reply) -> None:
+    def keep(keys: list[str], index: int, reply: Reply) -> None:
         store_reply(db, keys[index], reply)
         causes[reply.cause] += 1
-        progress(causes.total(), len(keys), "", kept=True)
+        progress(done := causes.total(), max(done, total), "", kept=True)
 
-    backend.ask(list(work.requests.values()), keep)
+    for requests in rounds:
+        backend.ask(list(requests.values()), partial(keep, list(requests)))
     print(f"Answers stored: {causes.total()}.")
+    if causes.total() < total:
+        print(f"{total - causes.total()} {STOPPED}.")
+        progress(causes.total(), causes.total(), "")
     for cause, count in causes.items():
         if cause:
             print(f"{count} unscored: {cause}")

@@ -3,12 +3,14 @@
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from sqlite_utils import Database
 
-from gatelab.jobs.plan.book import NOTHING, Book, Need
+from gatelab.backends.protocol import Request
+from gatelab.jobs.plan.book import NOTHING, Book, Need, Work
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.goals import pursue
 from gatelab.jobs.plan.snapshot import Snapshot
@@ -22,21 +24,38 @@ from gatelab.store.db.runs import get_run
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.folder import LabFolder
 
+_FIRST_ROUND = 16
+# Each round scores the gate again, so they grow. A candidate is stopped at most about this much too late.
+_ROUND_GROWTH = 1.25
+
 
 def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
     job = get_job(db, job_id)
     run = get_run(db, job.run or 0)
-    experiment = Experiment(Snapshot.load(folder, run.snapshot), folder, Book(db, run.window))
-    pursue(experiment, run.goals)
-    if not (work := experiment.book.missing.get(Need(job.subject, NOTHING))):
+    snapshot = Snapshot.load(folder, run.snapshot)
+
+    def missing(first_rows: int | None = None) -> Work | None:
+        experiment = Experiment(snapshot, folder, Book(db, run.window, first_rows))
+        pursue(experiment, run.goals)
+        return experiment.book.missing.get(Need(job.subject, NOTHING))
+
+    def in_rounds(streams: int) -> Iterator[dict[str, Request]]:
+        rows = float(max(_FIRST_ROUND, streams))
+        while (left := missing(int(rows))) and left.requests:
+            yield left.requests
+            rows *= _ROUND_GROWTH
+
+    if not (work := missing()):
         print("Nothing is missing.")
         return
     for weights in work.reads:
         weights.require_unchanged(partial(remember, db))
-    progress, limit = JobProgress(db, job_id), experiment.lab.max_cost
-    with Room(experiment.lab.evict, folder.root, progress) as room:
+    progress, limit = JobProgress(db, job_id), snapshot.lab.max_cost
+    with Room(snapshot.lab.evict, folder.root, progress) as room:
         if work.model:
-            work_on_model(db, work, room, None if limit is None else RunAllowance(db, run, job_id, limit), progress)
+            allowance = None if limit is None else RunAllowance(db, run, job_id, limit)
+            rounds = in_rounds if snapshot.fail_fast else lambda _streams: [work.requests]
+            work_on_model(db, work, rounds, room, allowance, progress)
         elif work.conversion:
             from gatelab.backends.conversion.making import make
 

@@ -74,11 +74,11 @@ def runs_to_close(db: Database) -> list[Run]:
     return _select(db, "upto is null and not exists (select 1 from jobs where run = runs.id and state != 'done')")
 
 
-def close_run(db: Database, run: Run) -> None:
+def close_run(db: Database, run: Run, upto: int | None = None) -> None:
     db.execute(
         "update runs set upto = ?, finished = coalesce((select max(finished) from jobs where run = runs.id), at) "
         "where id = ? and upto is null",
-        [last_answer_id(db), run.id],
+        [last_answer_id(db) if upto is None else upto, run.id],
     )
 
 

@@ -7,9 +7,11 @@ import pytest
 import torch
 import transformers
 
-from gatelab.backends.local import scoring
+from gatelab.backends.local import language, scoring
 from gatelab.backends.local.language import TransformersBackend
 from gatelab.backends.local.option_paths import OptionPaths
+from gatelab.backends.local.prefix import after_prefix, prefix_limit
+from gatelab.backends.local.reach import sharing_limit
 from gatelab.backends.machine.weights import Weights, resolve_language_weights, resolve_weights
 from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.store.errors import LabError
@@ -116,25 +118,66 @@ ATTENTION = SMALL | {"intermediate_size": 48, "num_attention_heads": 4, "num_key
 MIXED = ["sliding_attention", "full_attention"]
 
 
-@pytest.mark.parametrize(
+GEMMA_4 = {"global_head_dim": 8, "vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 4}
+GEMMA_4 |= {"num_hidden_layers": 4, "layer_types": MIXED * 2, "num_kv_shared_layers": 2}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0] * 4, "rope_theta": 1e4}
+PHI = {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 40, "pad_token_id": 0, "eos_token_id": 1}
+architectures = pytest.mark.parametrize(
     ("kind", "settings", "limit"),
     [
         ("llama", ATTENTION, float("inf")),
         ("qwen3", ATTENTION, float("inf")),
         ("gpt2", SMALL | {"n_head": 4}, float("inf")),
-        ("gemma2", ATTENTION | {"sliding_window": 24, "final_logit_softcapping": 2.0}, 24),
-        ("gemma3_text", ATTENTION | {"sliding_window": 24, "layer_types": MIXED}, 24),
-        ("mistral", ATTENTION | {"sliding_window": 24}, 24),
+        ("gemma2", ATTENTION | {"sliding_window": 6, "final_logit_softcapping": 2.0}, float("inf")),
+        ("gemma3_text", ATTENTION | {"sliding_window": 6, "layer_types": MIXED}, float("inf")),
+        ("gemma4_text", ATTENTION | GEMMA_4 | {"sliding_window": 9}, float("inf")),
+        ("mistral", ATTENTION | {"sliding_window": 40}, 40),
+        ("phi3", ATTENTION | PHI | {"sliding_window": 100}, 40),
         ("mamba", SMALL, 0),
         ("bloom", SMALL | {"n_head": 4}, 0),
         ("lfm2", ATTENTION | {"layer_types": ["conv", "full_attention"]}, 0),
     ],
 )
+
+
+def random_model(kind, settings):
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **settings)).eval()
+
+
+@architectures
+@torch.inference_mode()
+def test_a_shared_prefix_is_used_only_where_it_equals_the_plain_path(kind, settings, limit):
+    model, generator = random_model(kind, settings), random.Random(0)
+    # Gemma 2 caps its attention scores, which sdpa cannot do.
+    assert prefix_limit(model) == (0 if kind == "gemma2" else limit)
+    prefix, *rows = (generator.choices(range(3, 64), k=length) for length in (12, 1, 4, 11))
+    written = {"max_new_tokens": 12, "min_new_tokens": 12, "output_logits": True, "return_dict_in_generate": True}
+    for batch in (rows, rows[:1], rows[1:2]) if prefix_limit(model) else ():
+        plain = [torch.cat(model.generate(torch.tensor([prefix + row]), **written).logits) for row in batch]
+        inputs = language.padded(batch, 0, "left")
+        with after_prefix(model, prefix):
+            found = model.generate(**inputs, position_ids=inputs["attention_mask"].cumsum(-1) + 11, **written)
+        assert torch.allclose(torch.stack(found.logits, 1), torch.stack(plain), atol=1e-3)
+
+
+def test_prompts_that_share_a_system_prompt_get_what_each_would_alone(smollm):
+    system = "You answer questions about geography, in one short sentence and without any preamble. " * 5
+    frame = Frame(system=system, decoding=Decoding(max_tokens=6))
+    requests = [Request(frame, text) for text in ("Where is Rome?", "What is the capital city of Japan today?")]
+    run = []
+    with smollm.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: run.append(ids[0].numel())):
+        together = ask(smollm, requests)
+    alone = [ask(smollm, [request])[0] for request in requests]
+    assert [(reply.text, reply.tokens_in) for reply in together] == [(reply.text, reply.tokens_in) for reply in alone]
+    assert sum(run) < 0.8 * sum(reply.tokens_in for reply in alone)
+
+
+@architectures
 @torch.inference_mode()
 def test_the_tree_is_used_only_where_it_equals_the_plain_path(kind, settings, limit):
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **settings)).eval()
-    assert scoring.tree_limit(model) == limit
+    model = random_model(kind, settings)
+    assert sharing_limit(model) == limit
     generator, paths = random.Random(0), OptionPaths({"a": [5, 9], "b": [5, 6, 7, 9], "c": [5, 6, 8], "d": [4]})
     tokens = [[3] * 8 + generator.choices([3, 4, 5], k=generator.randint(0, 14)) for _ in range(40)]
     prompts = [scoring.Prompt(index, each, paths) for index, each in enumerate(tokens)]
