@@ -34,6 +34,7 @@ def work_on_model(
         room.clear(model.gpus)
     progress(0, len(work.requests), "loading")
     with closing(model.open(borrowed) if isinstance(model, Server) else model.open()) as backend:
+        print(f"{work.name} is ready.", flush=True)
         backend.allowance = allowance
         if backend.runtime:
             remember(db, runtime_key(model), lambda: backend.runtime)

@@ -1,0 +1,275 @@
+"""Each piece of work: how gatelab does it, how each peer does, and whether their results agree."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import workloads
+from timing import Lab, Timed, peer
+
+from gatelab.backends.machine.cards import CPU, best_dtype, usable_cards
+from gatelab.backends.protocol import Request
+from gatelab.jobs.api.workspace import Workspace
+from gatelab.jobs.candidates.judging import fenced
+from gatelab.jobs.plan.goals import pursue
+from gatelab.jobs.scoring.contest import contest
+from gatelab.jobs.scoring.judges import GRADES
+from gatelab.jobs.scoring.suites import Sitting
+from gatelab.store.db.runs import latest_run
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ENCODER = "answerdotai/ModernBERT-base"
+
+
+@dataclass
+class Race:
+    title: str
+    must: float
+    goal: float
+    ours: Callable[[], Timed]
+    theirs: dict[str, Callable[[], Timed]]
+    """Each peer in each of the settings that could be its best."""
+    compare: Callable[[Any, Any], tuple[bool, str]]
+    """Says whether the results agree, and how closely."""
+    whole: bool = False
+    """Whether start-up counts."""
+    memory: bool = False
+
+
+def _on_this_machine(weights: str) -> dict[str, str]:
+    return {"weights": weights, "dtype": best_dtype(), "device": "cpu" if usable_cards()[0].id == CPU else "cuda"}
+
+
+def _tried(name: str, script: str, job: dict[str, Any], *settings: dict[str, Any]) -> dict[str, Callable[[], Timed]]:
+    return {
+        f"{name}, {', '.join(f'{key} {value}' for key, value in each.items())}": partial(
+            peer, script, job | {"settings": each}
+        )
+        for each in settings
+    }
+
+
+def _gate(suite: dict[str, Any], criterion: str, *candidates: str) -> dict[str, Any]:
+    gate = {"candidates": candidates, "suites": ["s"], "criteria": [criterion]}
+    return {"suites": {"s": {"data": "rows", **suite}}, "gates": {"g": gate}}
+
+
+def _sittings(lab: Lab) -> list[Sitting]:
+    workspace = Workspace(lab.root)
+    held = contest(workspace.experiment(latest_run(workspace.db, "g")), "g")
+    return [entrant.sittings["s"] for entrant in held.entrants.values()]
+
+
+def _requests(lab: Lab) -> list[Request]:
+    """Return just what gatelab would ask."""
+    workspace = Workspace(lab.root)
+    pursue(experiment := workspace.draft(workspace.freeze(["g"])), ["g"])
+    return [request for work in experiment.book.missing.values() for request in work.requests.values()]
+
+
+def _choice_suite(
+    scratch: Path, model: dict[str, str], rows: workloads.Rows
+) -> tuple[Callable[[], Timed], dict[str, Any]]:
+    tables = {"models": {"m": model}, "choices": workloads.CHOICE}
+    tables |= _gate({"kind": "choice", "choice": "mode"}, "s.accuracy >= 0%", "m")
+
+    def ours() -> Timed:
+        timed = (lab := Lab(scratch, tables, rows)).run("run")
+        return replace(
+            timed, result=[answer for of_row in zip(*_sittings(lab)[0].answers, strict=True) for answer in of_row]
+        )
+
+    # A row's orders together, which is best for a server's cache.
+    asked = _requests(Lab(scratch, tables, rows))
+    requests = [
+        {"messages": request.messages(), "target": row["target"]}
+        for at, row in enumerate(rows)
+        for request in asked[at :: len(rows)]
+    ]
+    return ours, {"kind": "choices", "requests": requests, "options": list(workloads.OPTIONS)}
+
+
+@contextmanager
+def choices(scratch: Path, seed: int) -> Iterator[Race]:
+    weights = workloads.fetched(SMALL)
+    ours, job = _choice_suite(scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(60, seed))
+
+    def compare(own: list[Any], theirs: list[dict[str, float]]) -> tuple[bool, str]:
+        pairs = list(zip(own, theirs, strict=True))
+        gap = fmean(
+            abs(answer.probabilities[name] - share) for answer, shares in pairs for name, share in shares.items()
+        )
+        same = fmean(answer.value == max(shares, key=shares.__getitem__) for answer, shares in pairs)
+        return gap < 0.02 and same > 0.9, f"{same:.0%} of the answers are the same; probabilities differ by {gap:.3f}"
+
+    theirs = _tried("lm-eval", "lm_eval", job | _on_this_machine(weights), *({"batch_size": n} for n in (4, 8, 32)))
+    yield Race("A choice suite in all six orders, in process", 4, 7, ours, theirs, compare)
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def _serving(command: list[Any]) -> Iterator[str]:
+    address = f"http://127.0.0.1:{(port := _free_port())}"
+    with subprocess.Popen(
+        [*command, "--port", str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
+        try:
+            while server.poll() is None:
+                with suppress(OSError), urllib.request.urlopen(f"{address}/health"):
+                    break
+                time.sleep(0.1)
+            yield f"{address}/v1"
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def probing(scratch: Path, count: int) -> Iterator[tuple[Callable[[], Lab], dict[str, Any]]]:
+    with _serving([sys.executable, Path(__file__).with_name("instant.py")]) as url:
+        tables = {"models": {"m": {"backend": "openai", "url": url, "name": "instant", "concurrency": 32}}}
+        tables |= _gate({"kind": "keyed"}, "s.match >= 100%", "m")
+        rows = workloads.probes(count)
+        yield partial(Lab, scratch, tables, rows), {"kind": "probes", "url": url, "rows": rows}
+
+
+@contextmanager
+def probes(scratch: Path, _seed: int) -> Iterator[Race]:
+    def compare(report: dict[str, Any], theirs: float) -> tuple[bool, str]:
+        matched = report["gates"]["g"]["candidates"]["m"]["counts"]["s"]["match"]
+        return matched == theirs, f"{matched:,} and {theirs:,.0f} answers match"
+
+    with probing(scratch, 2000) as (lab, job):
+        theirs = _tried("lm-eval", "lm_eval", job, {"num_concurrent": 32}, {"num_concurrent": 256})
+        theirs |= _tried("Inspect", "inspect", job, {"connections": 32})
+        title = "2,000 probes on an endpoint that answers at once"
+        yield Race(title, 10, 20, lambda: lab().run("run", loads_models=False), theirs, compare, whole=True)
+
+
+@contextmanager
+def lora(scratch: Path, seed: int) -> Iterator[Race]:
+    rows, recipe = workloads.assessments(32, seed), {"rank": 32, "epochs": 2, "batch_size": 4, "learning_rate": 2e-4}
+
+    def ours() -> Timed:
+        timed = Lab(scratch, {"train": {"t": {"kind": "lora", "base": SMALL, "data": "rows", **recipe}}}, rows).run(
+            "run"
+        )
+        report = timed.result["train"]["t"]["lora"]
+        return replace(timed, result=report["loss_by_epoch"][-1], memory=report["memory_peak"])
+
+    def compare(own: float, theirs: float) -> tuple[bool, str]:
+        return own < 1.05 * theirs, f"the last epoch's loss is {own:.3f} against {theirs:.3f}"
+
+    job = {"rows": rows, **recipe, **_on_this_machine(workloads.fetched(SMALL))}
+    settings = [{"attention": kernel, "rows_a_pass": size} for kernel, size in (("sdpa", 1), ("eager", 1), ("sdpa", 4))]
+    title = "LoRA with long evidence and short completions"
+    yield Race(title, 2, 3, ours, _tried("TRL", "trl", job, *settings), compare, memory=True)
+
+
+@contextmanager
+def encoder(scratch: Path, seed: int) -> Iterator[Race]:
+    rows = [row | {"split": "train" if at < 384 else "dev"} for at, row in enumerate(workloads.requests(540, seed))]
+    recipe = {"top_layers": 6, "epochs": 4, "batch_size": 16, "learning_rate": 2e-4}
+    training = {"kind": "encoder", "base": ENCODER, "data": "rows:train", "choice": "mode", **recipe}
+    tables = {"choices": workloads.CHOICE, "train": {"t": training}}
+    tables |= _gate({"kind": "choice", "choice": "mode", "data": "rows:dev"}, "s.accuracy >= 0%", "t")
+
+    def ours() -> Timed:
+        timed = (lab := Lab(scratch, tables, rows)).run("train", "t")
+        card = lab.run("gate", "g", loads_models=False).result["candidates"]["t"]
+        shutil.rmtree(lab.root / ".gatelab/artifacts")
+        return replace(timed, result=card["metrics"]["s.accuracy"]["value"])
+
+    def compare(own: float, theirs: float) -> tuple[bool, str]:
+        # About one standard error of the difference, on 156 rows.
+        return own > theirs - 0.04, f"dev accuracy is {own:.1%} against {theirs:.1%}"
+
+    job = {"rows": rows, "options": list(workloads.OPTIONS), **recipe, **_on_this_machine(workloads.fetched(ENCODER))}
+    theirs = _tried("Trainer", "trainer", job, {"attention": "sdpa"}, {"attention": "eager"})
+    yield Race("Top-6 encoder training", 2, 3, ours, theirs, compare)
+
+
+@contextmanager
+def server(scratch: Path, seed: int) -> Iterator[Race]:
+    if not (program := shutil.which("llama-server")):
+        raise SystemExit("This needs llama-server on PATH. `gatelab doctor` says how to install it.")
+    rows, model = workloads.requests(60, seed), {"backend": "llama-server", "weights": SMALL, "quantize": "Q8_0"}
+    tables = {"models": {"m": model}} | _gate({"kind": "keyed", "max_tokens": 1}, "s.match >= 0%", "m")
+    (converting := Lab(scratch, tables, rows[:1])).run("run")
+    gguf = min(converting.root.glob(".gatelab/artifacts/*/*.gguf"), key=lambda file: file.stat().st_size)
+    ours, job = _choice_suite(scratch, {"backend": "llama-server", "weights": str(gguf)}, rows)
+
+    def inspect(slots: int, connections: int) -> Timed:
+        with _serving([program, "--model", gguf, "--parallel", str(slots), "--ctx-size", str(4096 * slots)]) as url:
+            return peer("inspect", job | {"url": url, "settings": {"connections": connections}})
+
+    def compare(own: list[Any], theirs: list[str]) -> tuple[bool, str]:
+        same = fmean(answer.value == text for answer, text in zip(own, theirs, strict=True))
+        return same > 0.9, f"{same:.0%} of the answers are the same"
+
+    theirs = {
+        f"Inspect, slots {n}, connections {c}": partial(inspect, n, c) for n, c in ((1, 1), (1, 2), (4, 4), (4, 8))
+    }
+    yield Race("A choice suite in all orders on one llama-server", 1.2, 2, ours, theirs, compare)
+
+
+@contextmanager
+def judged(scratch: Path, seed: int) -> Iterator[Race]:
+    from transformers import AutoTokenizer
+
+    weights, rows, most = workloads.fetched(SMALL), workloads.questions(16, seed), 48
+    manners = {"brief": "Answer in one sentence.", "blunt": "Be blunt and brief.", "kind": "Be kind and brief."}
+    candidates = {name: {"kind": "prompted", "model": "m", "system": ["notes.md", f"{name}.md"]} for name in manners}
+    tables = {"models": {"m": {"backend": "transformers", "weights": SMALL}}, "candidates": candidates}
+    tables |= _gate({"kind": "keyed", "judge": "m", "max_tokens": most}, "s.match >= 0%", *manners)
+
+    def new_lab() -> Lab:
+        lab = Lab(scratch, tables, rows)
+        for name, text in (manners | {"notes": workloads.long_system_prompt()}).items():
+            (lab.root / f"{name}.md").write_text(text, encoding="utf-8")
+        return lab
+
+    def ours() -> Timed:
+        timed = (lab := new_lab()).run("run")
+        marked = [pair for each in _sittings(lab) for pair in zip(each.answers[0], each.marks, strict=True)]
+        return replace(timed, result=[(answer.written, mark.value) for answer, mark in marked])
+
+    def compare(own: list[tuple[str, str]], theirs: list[list[str]]) -> tuple[bool, str]:
+        """In bf16 a greedy text can part from its twin at a close call, so only like answers' grades are compared."""
+        alike = [(mine, other) for mine, other in zip(own, theirs, strict=True) if mine[0] == other[0]]
+        same = sum(mine[1] == other[1] or mine[1] == "looped" for mine, other in alike)
+        found = f"{len(alike)} of {len(own)} answers are the same to the letter, and {same} of those get the same grade"
+        return len(alike) >= len(own) / 2 and same >= 0.9 * len(alike), found
+
+    asked = _requests(new_lab())
+    writing = [request for request in asked if not request.frame.options]
+    requests = [
+        {"messages": request.messages(), "target": row["target"]}
+        for request, row in zip(writing, rows * 3, strict=True)
+    ]
+    case, parts = next(request for request in asked if request.frame.options), ("prompt", "key", "answer")
+    material = fenced({part: f"{{{part}}}" for part in parts})
+    material = material.replace(material.partition(".")[0].rpartition(" ")[2], "{code}")
+    judge = case._replace(text=material + case.text[case.text.rindex(">") + 1 :]).messages()
+    tokenizer = AutoTokenizer.from_pretrained(weights)
+    grades = {tokenizer.tokenize(grade)[0]: grade for grade in GRADES}
+    job = {"kind": "judged", "requests": requests, "judge": judge, "grades": grades, "max_tokens": most}
+    theirs = _tried("Inspect", "inspect", job | _on_this_machine(weights), *({"connections": n} for n in (4, 8, 16)))
+    yield Race("A judged gate: three candidates, one model, a long system prompt", 2, 3, ours, theirs, compare)
+
+
+RACES = {race.__name__: race for race in (choices, probes, lora, encoder, server, judged)}
