@@ -1,20 +1,17 @@
 """Each piece of work: how gatelab does it, how each peer does, and whether their results agree."""
 
 import shutil
-import socket
-import subprocess
-import sys
-import time
-import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import workloads
+from serving import instant_endpoint, serving
 from timing import Lab, Timed, peer
 
 from gatelab.backends.machine.cards import CPU, best_dtype, usable_cards
@@ -78,19 +75,23 @@ def _requests(lab: Lab) -> list[Request]:
 
 
 def _choice_suite(
-    scratch: Path, model: dict[str, str], rows: workloads.Rows
+    scratch: Path, model: dict[str, str], rows: workloads.Rows, described: bool = False
 ) -> tuple[Callable[[], Timed], dict[str, Any]]:
-    tables = {"models": {"m": model}, "choices": workloads.CHOICE}
-    tables |= _gate({"kind": "choice", "choice": "mode"}, "s.accuracy >= 0%", "m")
+    """The options are explained once in the system prompt, or `described` in each order's list."""
+    choice = {"question": workloads.QUESTION, "options": workloads.OPTIONS if described else list(workloads.OPTIONS)}
+    candidate = {"kind": "prompted", "model": "m", "system": [] if described else ["instructions.md"]}
+    tables = {"models": {"m": model}, "choices": {"mode": choice}, "candidates": {"c": candidate}}
+    tables |= _gate({"kind": "choice", "choice": "mode"}, "s.accuracy >= 0%", "c")
+    new_lab = partial(Lab, scratch, tables, rows, {"instructions.md": workloads.INSTRUCTIONS})
 
     def ours() -> Timed:
-        timed = (lab := Lab(scratch, tables, rows)).run("run")
+        timed = (lab := new_lab()).run("run")
         return replace(
             timed, result=[answer for of_row in zip(*_sittings(lab)[0].answers, strict=True) for answer in of_row]
         )
 
     # A row's orders together, which is best for a server's cache.
-    asked = _requests(Lab(scratch, tables, rows))
+    asked = _requests(new_lab())
     requests = [
         {"messages": request.messages(), "target": row["target"]}
         for at, row in enumerate(rows)
@@ -100,9 +101,11 @@ def _choice_suite(
 
 
 @contextmanager
-def choices(scratch: Path, seed: int) -> Iterator[Race]:
+def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]:
     weights = workloads.fetched(SMALL)
-    ours, job = _choice_suite(scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(60, seed))
+    ours, job = _choice_suite(
+        scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(60, seed), described
+    )
 
     def compare(own: list[Any], theirs: list[dict[str, float]]) -> tuple[bool, str]:
         pairs = list(zip(own, theirs, strict=True))
@@ -113,34 +116,13 @@ def choices(scratch: Path, seed: int) -> Iterator[Race]:
         return gap < 0.02 and same > 0.9, f"{same:.0%} of the answers are the same; probabilities differ by {gap:.3f}"
 
     theirs = _tried("lm-eval", "lm_eval", job | _on_this_machine(weights), *({"batch_size": n} for n in (4, 8, 32)))
-    yield Race("A choice suite in all six orders, in process", 4, 7, ours, theirs, compare)
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def _serving(command: list[Any]) -> Iterator[str]:
-    address = f"http://127.0.0.1:{(port := _free_port())}"
-    with subprocess.Popen(
-        [*command, "--port", str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            while server.poll() is None:
-                with suppress(OSError), urllib.request.urlopen(f"{address}/health"):
-                    break
-                time.sleep(0.1)
-            yield f"{address}/v1"
-        finally:
-            server.terminate()
+    title = f"A choice suite in all six orders, in process{', with no instructions to share' * described}"
+    yield Race(title, 4, 7, ours, theirs, compare)
 
 
 @contextmanager
 def probing(scratch: Path, count: int) -> Iterator[tuple[Callable[[], Lab], dict[str, Any]]]:
-    with _serving([sys.executable, Path(__file__).with_name("instant.py")]) as url:
+    with instant_endpoint() as url:
         tables = {"models": {"m": {"backend": "openai", "url": url, "name": "instant", "concurrency": 32}}}
         tables |= _gate({"kind": "keyed"}, "s.match >= 100%", "m")
         rows = workloads.probes(count)
@@ -175,7 +157,9 @@ def lora(scratch: Path, seed: int) -> Iterator[Race]:
         return own < 1.05 * theirs, f"the last epoch's loss is {own:.3f} against {theirs:.3f}"
 
     job = {"rows": rows, **recipe, **_on_this_machine(workloads.fetched(SMALL))}
-    settings = [{"attention": kernel, "rows_a_pass": size} for kernel, size in (("sdpa", 1), ("eager", 1), ("sdpa", 4))]
+    job["gatelabs_attention"] = find_spec("gatelab.backends.local.lora.attention").origin
+    kernels = [("sdpa", 1), ("sdpa", 4), ("eager", 1), *[("causal_in_blocks", 1)] * (job["device"] == "cpu")]
+    settings = [{"attention": kernel, "rows_a_pass": size} for kernel, size in kernels]
     title = "LoRA with long evidence and short completions"
     yield Race(title, 2, 3, ours, _tried("TRL", "trl", job, *settings), compare, memory=True)
 
@@ -185,7 +169,10 @@ def encoder(scratch: Path, seed: int) -> Iterator[Race]:
     rows = [row | {"split": "train" if at < 384 else "dev"} for at, row in enumerate(workloads.requests(540, seed))]
     recipe = {"top_layers": 6, "epochs": 4, "batch_size": 16, "learning_rate": 2e-4}
     training = {"kind": "encoder", "base": ENCODER, "data": "rows:train", "choice": "mode", **recipe}
-    tables = {"choices": workloads.CHOICE, "train": {"t": training}}
+    tables = {
+        "choices": {"mode": {"question": workloads.QUESTION, "options": workloads.OPTIONS}},
+        "train": {"t": training},
+    }
     tables |= _gate({"kind": "choice", "choice": "mode", "data": "rows:dev"}, "s.accuracy >= 0%", "t")
 
     def ours() -> Timed:
@@ -214,7 +201,7 @@ def server(scratch: Path, seed: int) -> Iterator[Race]:
     ours, job = _choice_suite(scratch, {"backend": "llama-server", "weights": str(gguf)}, rows)
 
     def inspect(slots: int, connections: int) -> Timed:
-        with _serving([program, "--model", gguf, "--parallel", str(slots), "--ctx-size", str(4096 * slots)]) as url:
+        with serving([program, "--model", gguf, "--parallel", str(slots), "--ctx-size", str(4096 * slots)]) as url:
             return peer("inspect", job | {"url": url, "settings": {"connections": connections}})
 
     def compare(own: list[Any], theirs: list[str]) -> tuple[bool, str]:
@@ -237,11 +224,8 @@ def judged(scratch: Path, seed: int) -> Iterator[Race]:
     tables = {"models": {"m": {"backend": "transformers", "weights": SMALL}}, "candidates": candidates}
     tables |= _gate({"kind": "keyed", "judge": "m", "max_tokens": most}, "s.match >= 0%", *manners)
 
-    def new_lab() -> Lab:
-        lab = Lab(scratch, tables, rows)
-        for name, text in (manners | {"notes": workloads.long_system_prompt()}).items():
-            (lab.root / f"{name}.md").write_text(text, encoding="utf-8")
-        return lab
+    blocks = manners | {"notes": workloads.long_system_prompt()}
+    new_lab = partial(Lab, scratch, tables, rows, {f"{name}.md": text for name, text in blocks.items()})
 
     def ours() -> Timed:
         timed = (lab := new_lab()).run("run")
@@ -273,3 +257,4 @@ def judged(scratch: Path, seed: int) -> Iterator[Race]:
 
 
 RACES = {race.__name__: race for race in (choices, probes, lora, encoder, server, judged)}
+RACES["described"] = partial(choices, described=True)

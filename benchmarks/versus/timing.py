@@ -55,10 +55,14 @@ def peer(script: str, job: Mapping[str, Any]) -> Timed:
 
 
 class Lab:
-    def __init__(self, scratch: Path, tables: Mapping[str, Any], rows: Sequence[Mapping[str, str]]) -> None:
+    def __init__(
+        self, scratch: Path, tables: Mapping[str, Any], rows: Sequence[Mapping[str, str]], files: Mapping[str, str] = {}
+    ) -> None:
         self.root = Path(tempfile.mkdtemp(dir=scratch))
         (self.root / "lab.toml").write_text(tomli_w.dumps({"data": {"rows": {"path": "rows.jsonl"}}, **tables}))
         write_json_lines(self.root / "rows.jsonl", rows)
+        for name, text in files.items():
+            (self.root / name).write_text(text, encoding="utf-8")
 
     def run(self, *arguments: str, loads_models: bool = True) -> Timed:
         """A job's work runs from the line of its log that says that its model is loaded, to its end.

@@ -9,7 +9,10 @@ from gatelab.backends.machine.weights import resolve_weights
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # Each is one token, so that a peer needs one pass for all of them.
 OPTIONS = {"fact": "State a specific fact or figure", "action": "Do a task and confirm it", "open": "Advise or chat"}
-CHOICE = {"mode": {"question": "Which kind of reply does this request need?", "options": OPTIONS}}
+QUESTION = "Which kind of reply does this request need?"
+INSTRUCTIONS = "You route the requests that an office assistant gets. There are three kinds of reply.\n\n" + "\n".join(
+    f"{name}: {description}." for name, description in OPTIONS.items()
+)
 Rows = list[dict[str, str]]
 
 

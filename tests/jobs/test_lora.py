@@ -1,7 +1,9 @@
 """LoRA training, and what becomes of the adapter."""
 
 import json
+from types import SimpleNamespace
 
+import peft
 import pytest
 import safetensors.torch
 import torch
@@ -9,6 +11,7 @@ import transformers
 
 from gatelab.backends.conversion.merge import merge_adapter
 from gatelab.backends.local.lora.adapting import Tokens, adapted, summed_loss
+from gatelab.backends.local.lora.attention import IN_BLOCKS
 from gatelab.backends.local.lora.step import CHECKPOINT, Example, Job
 from gatelab.backends.local.lora.training import train_lora
 from gatelab.backends.local.prompting import Prompter
@@ -46,6 +49,29 @@ def test_the_loss_is_on_the_completion_and_its_end_token_alone(tiny):
         labels = torch.tensor([[-100] * len(row.prompt) + row.completion])
         plain += model(torch.tensor([row.prompt + row.completion]), labels=labels).loss.item() * len(row.completion)
     assert summed_loss(model, rows).item() == pytest.approx(plain, rel=1e-4)
+
+
+def test_the_gradients_are_those_of_plain_peft(tiny):
+    ours = adapted(hub(str(tiny)), LoraSettings(rank=4, alpha=12), torch.float32)
+    for name, weight in ours.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.02)
+    base = transformers.AutoModelForCausalLM.from_pretrained(tiny, dtype=torch.float32)
+    plain = peft.get_peft_model(base, ours.peft_config["default"])
+    plain.load_state_dict(ours.state_dict())
+    row = Tokens(list(range(100, 400)), [7, 8, 9])
+    for model in (ours, plain):
+        summed_loss(model, [row]).backward()
+    pairs = [(a.grad, b.grad) for a, b in zip(ours.parameters(), plain.parameters(), strict=True) if a.requires_grad]
+    assert pairs
+    assert all(torch.allclose(own, theirs, atol=1e-4 * theirs.abs().max()) for own, theirs in pairs)
+
+
+def test_attention_in_blocks_equals_sdpa_where_heads_share_keys():
+    query, key, value = (torch.randn(2, heads, 300, 8) for heads in (6, 2, 2))
+    layer = SimpleNamespace(is_causal=True, num_key_value_groups=3)
+    found = [transformers.AttentionInterface()[name](layer, query, key, value, None)[0] for name in (IN_BLOCKS, "sdpa")]
+    assert torch.allclose(*found, atol=1e-5)
 
 
 def test_a_resumed_run_and_one_short_of_memory_end_as_an_unbroken_one(tiny, tmp_path):

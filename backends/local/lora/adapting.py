@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import Linear as AdaptedLinear
 from transformers import AutoConfig
 from transformers.pytorch_utils import Conv1D
 
 from gatelab.backends.conversion.merge import own_class
-from gatelab.backends.local.loading import DEVICE, load, padded
+from gatelab.backends.local.loading import DEVICE, ON_GPU, load, padded
+from gatelab.backends.local.lora.attention import IN_BLOCKS
+from gatelab.backends.local.prefix import prefix_limit
 from gatelab.backends.machine.weights import Weights
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.generative import LoraSettings
@@ -52,8 +56,23 @@ def adapted(base: Weights, settings: LoraSettings, dtype: torch.dtype) -> Any:
         target_modules=text_layers(model, settings.modules),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
     )
+    if not ON_GPU and prefix_limit(model):
+        model.set_attn_implementation(IN_BLOCKS)
     torch.manual_seed(settings.seed)
-    return get_peft_model(model, lora)
+    model = get_peft_model(model, lora)
+    for layer in model.modules():
+        if isinstance(layer, AdaptedLinear):
+            vars(layer)["forward"] = partial(_adapted_output, layer)
+    return model
+
+
+def _adapted_output(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """As peft's, but the adapter's last product adds into the base's output, with no copy in the adapter's fp32."""
+    flat = inputs.flatten(0, -2)
+    output: torch.Tensor = layer.base_layer(flat)
+    down, up = (part["default"].weight.to(output.dtype) for part in (layer.lora_A, layer.lora_B))
+    narrow = flat.to(output.dtype) @ down.T * layer.scaling["default"]
+    return output.addmm_(narrow, up.T).unflatten(0, inputs.shape[:-1])
 
 
 def completion_logits(model: Any, rows: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -11,7 +11,6 @@ from typing import Any
 import psutil
 import safetensors.torch
 import torch
-from peft.helpers import disable_input_dtype_casting
 from transformers import AutoTokenizer
 
 from gatelab.backends.local.decisions import memory
@@ -48,11 +47,9 @@ def train_lora(job: Job, out: Path, progress: Progress) -> Trained:
     print(f"Training on {DEVICE} in {dtype}. Rows left out for being over {limit} tokens: {len(too_long)}.", flush=True)
 
     run = _Run(job, model, rows, dtype)
-    # The adapters are kept in fp32 and computed in the base's precision, so their inputs need no copy in fp32.
-    with disable_input_dtype_casting(model):
-        run.fit_into_memory()
-        run.resume()
-        run.to_the_end(progress)
+    run.fit_into_memory()
+    run.resume()
+    run.to_the_end(progress)
     config = model.peft_config["default"]
     config.base_model_name_or_path, config.revision = job.named_base.location, job.named_base.revision
     model.save_pretrained(out, save_embedding_layers=False)

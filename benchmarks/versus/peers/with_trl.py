@@ -1,5 +1,6 @@
 """TRL: a LoRA on prompts and completions, with gatelab's recipe."""
 
+import runpy
 from collections.abc import Callable
 from statistics import fmean
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from trl import SFTConfig, SFTTrainer
 
 
 def lora(job: SimpleNamespace) -> Callable[[], object]:
+    runpy.run_path(job.gatelabs_attention)  # which registers it
     pairs = [
         {
             "prompt": [{"role": "user", "content": row["input"]}],
