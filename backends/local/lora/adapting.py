@@ -72,7 +72,7 @@ def _adapted_output(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     output: torch.Tensor = layer.base_layer(flat)
     down, up = (part["default"].weight.to(output.dtype) for part in (layer.lora_A, layer.lora_B))
     narrow = flat.to(output.dtype) @ down.T * layer.scaling["default"]
-    return output.addmm_(narrow, up.T).unflatten(0, inputs.shape[:-1])
+    return output.addmm_(narrow, up.T).view(*inputs.shape[:-1], -1)
 
 
 def completion_logits(model: Any, rows: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
