@@ -195,9 +195,13 @@ lint:
 clinc *args:
     @{{ quote(bin / "python") }} -P {{ quote(justfile_directory() / "benchmarks/clinc_lab.py") }} "$@"
 
-# Time 2,000 probes on an endpoint that answers at once, and a rerun
-overhead *args:
-    @.venv/bin/python -P benchmarks/overhead.py "$@"
+# Kill a lab's processes at random, and check that nothing is lost
+soak *args:
+    .venv/bin/python -P tests/soak.py "$@"
+
+# Time gatelab beside its peers
+benchmark *args:
+    .venv/bin/python benchmarks/versus/main.py "$@"
 
 # Measure the console's first paint, idle cost and keys, on a very large lab
 responsiveness *args:
