@@ -84,12 +84,20 @@ class Seal(_Entry):
     reason: str | None = None
 
 
+class Making(_Entry):
+    """Digests of how a candidate's definition came out, where models' answers decide that."""
+
+    first: str
+    latest: str
+
+
 class LockFile(_Entry):
     version: int = VERSION
     gates: dict[str, GateLock] = {}
     tries: list[Try] = []
     seals: list[Seal] = []
     date_cuts: dict[str, list[str]] = {}
+    makings: dict[str, Making] = {}
 
     def seals_on(self, data: str, path: str) -> list[Seal]:
         # Either matches, so that renaming the table or the file opens nothing.

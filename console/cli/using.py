@@ -90,7 +90,7 @@ def ask(
 def export(name: str, folder: Path, choice: str | None, write: bool) -> None:
     """Take a candidate, a ledger, a family or a gate's answers out of the lab."""
     from gatelab.console.exports.tables import answer_tables, family_tables, ledger_record, write_tables
-    from gatelab.jobs.api import errands, reports
+    from gatelab.jobs.api import drilling, errands, reports
 
     if folder.exists() and any(folder.iterdir()):
         raise LabError(f"{folder} is not empty. Name a new folder.")
@@ -102,7 +102,11 @@ def export(name: str, folder: Path, choice: str | None, write: bool) -> None:
         elif name in workspace.lab.families:
             write_tables(folder, family_tables(errands.brought_up_to_date(workspace, name, watch).family(name)))
         elif name in workspace.lab.gates:
-            write_tables(folder, answer_tables(reports.latest_contest(workspace, name)[0]))
+            held, _ = reports.latest_contest(workspace, name)
+            tables, sealed = answer_tables(held), drilling.sealed_since(held)
+            write_tables(
+                folder, {suite: [r for r in tables[suite] if r["id"] not in sealed[suite]] for suite in tables}
+            )
         else:
             errands.export_candidate(workspace, name, folder.resolve(), choice, write, watch)
     say(f"Exported {name} to {folder}.")

@@ -11,17 +11,21 @@ from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.graders import LOOPED, has_looped
 from gatelab.jobs.scoring.samples import Share, WinRate
 from gatelab.jobs.scoring.suites import Sitting, counts_in, suite_rows
+from gatelab.store.data.datasets import Datasets
 from gatelab.store.data.rows import Row
 from gatelab.store.db.answers import last_answer_id
 from gatelab.store.db.runs import Window
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import JUDGED, MetricName
 from gatelab.store.lab.generative import WrittenSuite
+from gatelab.store.lab.load import load_lab
 from gatelab.store.lab.references import require_name
+from gatelab.store.lockfile import read_lock
 from gatelab.store.records import Reply
 
 UNSCORED, ABSTAINED, HELD_BACK, UNMARKED = "unscored", "abstained", "held back", "-"
 _UNREAD = "(not shown until the blind read has seen this row)"
+_SEALED, _SEALED_SINCE = "sealed", "(sealed since this run)"
 _HANDED_ON, _FIRST = "handed on", "first option"
 # A metric that counts these has them first, though they are not the worst.
 _SOUGHT = {"handed_on": _HANDED_ON, "first_option": _FIRST, "coverage": ABSTAINED} | {
@@ -124,6 +128,8 @@ def rows_behind(
         for row in sittings[0].rows
         if counts_in(sittings[0].spec, named, row) and all(row.id in side for side in sides)
     ]
+    sealed = sealed_since(held)[named.suite]
+    cases = [_blanked(case, number) if case.id in sealed else case for number, case in enumerate(cases, 1)]
     found = Behind(metric, names, bool(against), cases, len(cases), orders=orders, order=order)
     found.pending = max(sitting.pending for sitting in sittings)
     found.seed, found.seeds = seeds[0] + 1, 1 if candidate in unmarked else len(entrants[0].by_seed(named)) or 1
@@ -134,9 +140,25 @@ def rows_behind(
         found.counted = _counted(entrants[0].seeds[seeds[0]], named, order - 1, len(cases))
     found.cases.sort(key=lambda case: _rank(case.responses[0], named.base))
     if sittings[0].spec.kind == "choice" and not against:
-        for (key, chosen), count in sorted(Counter((c.key, c.responses[0].chosen) for c in found.cases).items()):
+        cells = Counter((c.key, c.responses[0].chosen) for c in found.cases if c.responses[0].outcome != _SEALED)
+        for (key, chosen), count in sorted(cells.items()):
             found.confusion.setdefault(key, {})[chosen] = count
     return found
+
+
+def sealed_since(held: Contest) -> dict[str, set[str]]:
+    """Return the ids of each suite's rows that the run saw, and that the lab as it stands now seals."""
+    experiment, folder = held.experiment, held.experiment.folder
+    seals = Datasets(folder.root, load_lab(folder.root), read_lock(folder)).seals
+    return {
+        suite: {row.id for row in suite_rows(experiment, suite).rows if seals.hold(row)} for suite in held.spec.suites
+    }
+
+
+def _blanked(case: Case, number: int) -> Case:
+    """Even its id goes, which under a metric of one option would tell its key."""
+    responses = [Response(response.candidate, "", _SEALED) for response in case.responses]
+    return Case(f"({_SEALED} {number})", _SEALED_SINCE, "", "", responses)
 
 
 def _telling(metric: MetricName, entrants: list[Entrant | None]) -> tuple[list[int], int]:

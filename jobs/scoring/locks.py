@@ -17,7 +17,7 @@ from gatelab.store.lockfile import GateLock, LockFile, Seal, Try
 
 _DIGEST = "sha256:"
 _OPPONENT = "opponent of "
-_WRITTEN = ": the rows that a model wrote"
+_WRITTEN, _LABELLED = ": the rows that a model wrote", ": the labels that its ledger gave"
 
 
 def definition(contest: Contest) -> dict[str, Any]:
@@ -48,19 +48,21 @@ def _definition(contest: Contest) -> dict[str, Any]:
         locked[f"calibration {name}"] = _DIGEST + each.content
     for suite in sorted(spec.suites):
         locked |= {f"{suite}: {key}": value for key, value in suite_definition(experiment, suite).items()}
-        locked[suite + _WRITTEN] = _written_rows(experiment, suite)
+        locked |= _made_rows(experiment, suite)
     for bench in sorted(spec.benches):
         locked[f"{bench}: method"] = contest.experiment.lab.benches[bench].model_dump(exclude={"models", "bandwidth"})
     return {key: value for key, value in locked.items() if value not in (None, {})}
 
 
-def _written_rows(experiment: Experiment, suite: str) -> str | None:
-    """They are locked once they exist, or asking the writer again would deal the gate another hand."""
+def _made_rows(experiment: Experiment, suite: str) -> dict[str, str]:
+    """Rows that models write or label are locked once they exist, or asking again would deal the gate another hand."""
     lab, spec = experiment.lab, experiment.lab.suites[suite]
-    if spec.in_sample or not writing_family(lab, spec.data):
-        return None
+    is_written = writing_family(lab, spec.data)
+    if spec.in_sample or not (is_written or split_source(spec.data)[0] in lab.labels):
+        return {}
     rows, waits = suite_rows(experiment, suite)
-    return None if waits else _DIGEST + digest(sorted((row.input, row.target) for row in rows))
+    key = suite + (_WRITTEN if is_written else _LABELLED)
+    return {} if waits else {key: _DIGEST + digest(sorted((row.input, row.target) for row in rows))}
 
 
 def suite_definition(experiment: Experiment, suite: str) -> dict[str, Any]:
@@ -110,7 +112,7 @@ def changes(contest: Contest, lock: GateLock) -> list[str]:
     changed = [
         k for k in changed if not k.startswith(_OPPONENT) or k.removeprefix(_OPPONENT) in contest.spec.candidates
     ]
-    changed = [key for key in changed if not key.endswith(_WRITTEN) or (key in before and key in now)]
+    changed = [key for key in changed if not key.endswith((_WRITTEN, _LABELLED)) or (key in before and key in now)]
     # Other rows have other keys and groups, which goes without saying.
     implied = {
         f"{key.removesuffix('rows')}{part}" for key in changed if key.endswith(": rows") for part in ("keys", "groups")
@@ -148,8 +150,13 @@ def lock_gate(contest: Contest, lock: LockFile) -> None:
             if other.verdicts and _DIGEST + contest.rows in other.definition.values()
         ]
         lock.gates[contest.gate] = GateLock(definition=definition(contest), earlier_gates=earlier)
-    written = {suite + _WRITTEN: _written_rows(contest.experiment, suite) for suite in contest.spec.suites}
-    lock.gates[contest.gate].definition |= {key: rows for key, rows in written.items() if rows}
+    for suite in contest.spec.suites:
+        lock.gates[contest.gate].definition |= _made_rows(contest.experiment, suite)
+    for entrant in contest.entrants.values():
+        entrant.identity.record(lock)
+    # That it is another try could not be known when the run began.
+    if any(entrant.identity.came_out_otherwise for entrant in contest.entrants.values()):
+        record_tries(contest, lock)
 
 
 def record_tries(contest: Contest, lock: LockFile) -> None:
