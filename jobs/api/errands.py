@@ -1,14 +1,15 @@
 """Work that locks nothing: a quick look at a candidate, using one, and exporting one."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from gatelab.jobs.api.running import Watcher, finish, submit, submit_snapshot
 from gatelab.jobs.api.workspace import Workspace
-from gatelab.jobs.families.sources import starting_rows
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.goals import errand_answers
+from gatelab.jobs.plan.leaks import giving_away
 from gatelab.jobs.plan.snapshot import ERRAND, Errand, Snapshot
 from gatelab.jobs.scoring.card import Figure
 from gatelab.jobs.scoring.contest import rows_digest
@@ -16,14 +17,20 @@ from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.scorecard import plain_card
 from gatelab.jobs.serving.kept import require_as_promoted
 from gatelab.jobs.steps.export import Exporter
-from gatelab.store.content import bare_words, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.data.tables import cell_text
 from gatelab.store.db.runs import Run, record_look
 from gatelab.store.errors import LabError, listing
 from gatelab.store.files import staged_folder
 from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.references import closure, names_for, require_name
+from gatelab.store.lab.references import (
+    closure,
+    names_for,
+    require_dev_rows,
+    require_name,
+    scored_sources,
+    underlying_data,
+)
 from gatelab.store.lab.schema import Lab, OverRows, Person
 from gatelab.store.lockfile import read_lock
 
@@ -76,43 +83,28 @@ def try_candidate(
 
 
 def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -> int:
-    """Refuse a suite that a gate scores. From any other, drop the odd row that repeats a gate's, and count those."""
+    """Drop the odd row that nearly repeats a gate's, and count those. Refuse a suite that is made of such rows."""
     lab, source = workspace.lab, workspace.lab.suites[suite].data
-    rows, table = _open_rows(workspace, source), split_source(source)[0]
+    require_dev_rows(lab, source)
+    # Only a corpus's documents take more than the data, and a look must not need the gates' models.
+    of_corpora = [split_source(s)[0] for _, s in scored_sources(lab) if underlying_data(lab, s) in lab.corpora]
+    whole_lab = workspace.draft(workspace.freeze(of_corpora).model_copy(update={"lab": lab}))
+    rows, table = workspace.draft(snapshot).declared_rows(source), split_source(source)[0]
     dropped: set[str] = set()
-    for gate, spec in lab.gates.items():
-        scored = [lab.suites[name].data for name in spec.suites if not lab.suites[name].in_sample]
-        guarded = [row for each in scored for row in _open_rows(workspace, each)]
-        texts = {bare_words(row.input) for row in guarded}
-        found = [index for index, row in enumerate(rows) if bare_words(row.input) in texts]
-        shared = {(rows[index].place, rows[index].input) for index in found}
-        same_rows = any((row.place, row.input) in shared for row in guarded)
-        if shared and (same_rows or lab.derived(table) or 2 * len(shared) > len(rows)):
+    for gate, scored in scored_sources(lab):
+        alike = set[int]()
+        with suppress(LabError):  # its rows are still sealed
+            alike = giving_away(workspace.db, rows, whole_lab.declared_rows(scored))
+        if alike and (lab.derived(table) or 2 * len(alike) > len(rows)):
             raise LabError(
-                f"The suite {suite!r} holds rows that the gate {gate!r} scores, such as {rows[found[0]].place}, and a "
-                "look would bend its verdict. Try drafts on a suite of dev rows that no gate scores."
+                f"The suite {suite!r} holds rows that the gate {gate!r} scores, such as {rows[min(alike)].place}, and "
+                "a look would bend its verdict. Try drafts on a suite of dev rows that no gate scores."
             )
-        dropped |= {place for place, _ in shared}
+        dropped |= {rows[index].place for index in alike}
     if dropped:
         kept = [row for row in snapshot.data[table].rows if row.place not in dropped]
         snapshot.data = snapshot.data | {table: snapshot.data[table]._replace(rows=kept)}
     return len(dropped)
-
-
-def _open_rows(workspace: Workspace, source: str) -> list[Row]:
-    name, split = split_source(source)
-    if name in workspace.lab.corpora:
-        rows = workspace.freeze(
-            [family for family, spec in workspace.lab.families.items() if spec.data == source]
-        ).documents[name]
-    elif derived := workspace.lab.derived(name):
-        rows = _open_rows(workspace, derived.data)
-    else:
-        rows = workspace.datasets.open[name].rows
-    if family := workspace.lab.families.get(name):  # a filled-in row, and the row that it was made from
-        filled = [row for row, _ in starting_rows(name, family, rows)]
-        rows = list({(row.id, row.input): row for row in (*rows, *filled)}.values())
-    return [row for row in rows if split is None or row.split == fold(split)]
 
 
 def choice_for(lab: Lab, candidate: str, named: str | None) -> str | None:

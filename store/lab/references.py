@@ -126,11 +126,21 @@ def _check_selection(lab: Lab, metric: MetricName) -> None:
     metric.check(dev.kind, dev.by)
     if not metric.can_be_primary or metric.base in ("win_rate", "read") or dev.in_sample:
         raise LabError(f"{metric} cannot choose a fit. Take a metric such as accuracy or match, on dev rows.")
-    for name, gate in lab.gates.items():
-        for suite in (lab.suites[each] for each in gate.suites if not lab.suites[each].in_sample):
-            own, theirs = _splits_of(lab, dev.data), _splits_of(lab, suite.data)
-            if _file_of(lab, dev.data) == _file_of(lab, suite.data) and (not own or not theirs or own & theirs):
-                raise LabError(f"[gates.{name}] scores rows of {dev.data}. Choose on dev rows that no gate scores.")
+    require_dev_rows(lab, dev.data)
+
+
+def scored_sources(lab: Lab) -> list[tuple[str, str]]:
+    """Return each gate with each source of rows that it holds out."""
+    suites = [(name, lab.suites[suite]) for name, gate in lab.gates.items() for suite in gate.suites]
+    return [(gate, suite.data) for gate, suite in suites if not suite.in_sample]
+
+
+def require_dev_rows(lab: Lab, source: str) -> None:
+    """What is chosen on a gate's rows, by a sweep or by a look, would bend its verdict."""
+    for gate, scored in scored_sources(lab):
+        own, theirs = _splits_of(lab, source), _splits_of(lab, scored)
+        if _file_of(lab, source) == _file_of(lab, scored) and (not own or not theirs or own & theirs):
+            raise LabError(f"{source} holds rows that the gate {gate!r} scores. Use dev rows that no gate scores.")
 
 
 def _file_of(lab: Lab, source: str) -> object:

@@ -42,8 +42,8 @@ def test_a_lucky_seed_cannot_pass(lab):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("dev.accuracy", "s.accuracy", "scores rows of rows:held_out"),
-        ('data = "rows:dev"', 'data = "rows"', "scores rows of rows"),
+        ("dev.accuracy", "s.accuracy", "rows:held_out holds rows that the gate 'g' scores"),
+        ('data = "rows:dev"', 'data = "rows"', "rows holds rows that the gate 'g' scores"),
         ("max_length = [", "seed = [", "Use `seeds`"),
         ("max_length = [", "length = [", "Did you mean 'max_length'"),
         ("[8, ", "[1, ", "greater than or equal to 8"),
