@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from gatelab.store.errors import suggest
+from gatelab.store.lab.candidates import Prompted
 from gatelab.store.lab.generative import WrittenSuite
 
 if TYPE_CHECKING:
-    from gatelab.store.lab.schema import Gate, Lab
+    from gatelab.store.lab.gates import Gate
+    from gatelab.store.lab.schema import Lab
 
 ON = "@"
 """Joins a candidate's name to a surface's."""
@@ -51,7 +53,6 @@ def expand(lab: "Lab") -> None:
 
 def _same(lab: "Lab", one: str, other: str | None) -> bool:
     """Another name for a judge is still that judge."""
-    from gatelab.store.lab.schema import Prompted
 
     def plain(name: str) -> object:
         spec = Prompted(kind="prompted", model=name) if lab.is_model(name) else lab.candidates.get(name, name)
@@ -72,8 +73,6 @@ def _with_benches(lab: "Lab", gate: "Gate") -> "Gate":
 
 def _crossed(lab: "Lab", gate: "Gate") -> "Gate":
     """Enter each candidate once for each surface, against its opponent on the same one."""
-    from gatelab.store.lab.schema import Prompted
-
     for name, opponent in gate.against.items():
         if name not in gate.candidates or name in (opponent, gate.control):
             problem = suggest(name, gate.candidates) if name not in gate.candidates else "Leave it out."
