@@ -169,6 +169,26 @@ pause *args:
 resume *args:
     @{{ gatelab }} resume "$@"
 
+# Free the artifacts that nothing uses
+[no-cd, no-exit-message]
+gc *args:
+    @{{ gatelab }} gc "$@"
+
+# Keep the worker running, or print its systemd unit
+[no-cd, no-exit-message]
+worker *args:
+    @{{ gatelab }} worker "$@"
+
+# Print a shell's completion script
+[no-cd, no-exit-message]
+completion *args:
+    @{{ gatelab }} completion "$@"
+
+# Print the JSON Schema of lab.toml
+[no-cd, no-exit-message]
+schema *args:
+    @{{ gatelab }} schema "$@"
+
 # Run the tests
 test *args:
     .venv/bin/pytest --numprocesses 2 --dist loadgroup "$@"
@@ -180,6 +200,10 @@ test-long *args:
 # Run the tests on a real Ray cluster. Ray probes for cloud services, so they get no network but loopback
 test-ray *args:
     unshare --map-root-user --net sh -c 'ip link set lo up && exec .venv/bin/pytest -m ray "$@"' - "$@"
+
+# Build a wheel, check what it holds, and use gatelab outside the checkout, from that wheel and from a git URL
+test-install *args:
+    .venv/bin/pytest -m install "$@"
 
 # Check style, types and imports
 lint:

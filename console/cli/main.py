@@ -8,8 +8,9 @@ from pathlib import Path
 
 import click
 
-from gatelab.console.cli import governing, looking, queue, serving, starting, using, work
+from gatelab.console.cli import governing, looking, queue, serving, starting, upkeep, using, work
 from gatelab.console.cli.common import say
+from gatelab.console.cli.names import CompletedText
 from gatelab.store.errors import LabError, WorkError
 
 
@@ -17,7 +18,7 @@ from gatelab.store.errors import LabError, WorkError
 @click.option(
     "-C", "--lab", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".", help="The lab folder."
 )
-@click.version_option(package_name="gatelab")
+@click.version_option(package_name="gatelab", prog_name="gatelab")
 @click.pass_context
 def cli(context: click.Context, lab: Path) -> None:
     """Should this candidate replace what is in service? With no command, opens the console."""
@@ -31,10 +32,13 @@ def cli(context: click.Context, lab: Path) -> None:
         Console(lab).run(mouse=False)
 
 
-for _module in (starting, work, looking, using, serving, governing, queue):
+for _module in (starting, work, looking, using, serving, governing, queue, upkeep):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             cli.add_command(_command)
+            for _parameter in _command.params:
+                if _parameter.type is click.STRING:
+                    _parameter.type = CompletedText()
 
 
 def main() -> None:
