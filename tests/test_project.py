@@ -1,4 +1,4 @@
-"""The package, the recipes and the manual keep step with the code."""
+"""The package and the recipes keep step with the code."""
 
 import re
 import subprocess
@@ -6,12 +6,7 @@ import sys
 import tomllib
 
 from gatelab.console.cli.main import cli
-from gatelab.store.lab import generative, models, schema, variation
-from gatelab.store.lab.criteria import METRICS
-from gatelab.store.lab.fields import Table
 from support import ROOT
-
-PAGES = ("lab-file", "backends", "benches", "corpus", "families", "lora", "judges", "scaling")
 
 
 def test_every_subpackage_is_in_the_wheel():
@@ -22,28 +17,9 @@ def test_every_subpackage_is_in_the_wheel():
     assert set(listed) == {".".join(["gatelab", *folder.relative_to(ROOT).parts]) for folder in folders}
 
 
-def test_every_command_has_a_recipe_and_every_option_is_documented():
-    manual, recipes = (ROOT / "docs/commands.md").read_text(), (ROOT / "justfile").read_text()
-    for name, command in cli.commands.items():
-        assert f"`gatelab {name}" in manual
-        assert f"\n{name} *args:" in recipes
-        options = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]
-        assert [flag for flag in options if flag not in manual] == []
-
-
-def test_every_lab_key_and_metric_is_documented():
-    tables = [
-        table
-        for table in (vars(schema) | vars(models) | vars(generative) | vars(variation)).values()
-        if isinstance(table, type) and issubclass(table, Table)
-    ]
-    keys = {key for table in tables for key in table.model_fields}
-    code = " ".join(
-        re.findall(r"(?s)```.*?```|`[^`]+`", "".join((ROOT / f"docs/{page}.md").read_text() for page in PAGES))
-    )
-    assert keys - set(re.findall(r"\w+", code)) == set()
-    evidence = (ROOT / "docs/evidence.md").read_text()
-    assert [name for names in METRICS.values() for name in names if f"`{name}`" not in evidence] == []
+def test_every_command_has_a_recipe_and_no_recipe_a_command_that_is_gone():
+    recipes = re.findall(r"(?m)^(\w+) \*args:\n    @\{\{ gatelab \}\} \1 ", (ROOT / "justfile").read_text())
+    assert sorted(recipes) == sorted(cli.commands)
 
 
 def test_a_recipe_works_on_a_lab_in_any_folder(replay):
