@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @json_option
 @click.pass_obj
 def gc(start: Path, yes: bool, as_json: bool) -> None:
-    """Show the trained and converted weights that nothing uses, and free them.
+    """Show the weights that nothing uses, and free them.
 
     Stored answers stay. With --json nothing is asked, so only --yes frees.
     """
@@ -49,7 +49,7 @@ def gc(start: Path, yes: bool, as_json: bool) -> None:
 @click.option("--unit", is_flag=True, help="Print a systemd user unit that runs this command.")
 @click.pass_obj
 def worker(start: Path, unit: bool) -> None:
-    """Keep the lab's worker running, until this command is stopped."""
+    """Keep the lab's worker running, until stopped."""
     from gatelab.jobs.api.residing import keep_worker, systemd_unit
     from gatelab.store.folder import LabFolder
 
@@ -64,7 +64,7 @@ def worker(start: Path, unit: bool) -> None:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script by which a shell completes commands, options and the lab's names."""
+    """Print a shell's completion script."""
     from click.shell_completion import shell_complete
 
     shell_complete(context.find_root().command, {}, "gatelab", "_GATELAB_COMPLETE", f"{shell}_source")
