@@ -17,23 +17,23 @@ import click
 from rich.text import Text
 
 from gatelab.console.cli.main import cli
+from gatelab.console.cli.names import names_taken
 from gatelab.console.exports.document import printable
 from gatelab.console.tui.dialogs import Dialog, Question, command_line
 from gatelab.console.tui.forms import Field, Form, Values
-from gatelab.jobs.api.starting import examples
 from gatelab.store.errors import LabError
-from gatelab.store.lab.references import names_for
 from gatelab.store.lab.schema import Lab
 
 if TYPE_CHECKING:
     from gatelab.console.tui.app import Console
 
-# `review` reads the keyboard, and has screens of its own.
-COMMANDS = {name: command for name, command in cli.commands.items() if name != "review"}
+# `review` reads the keyboard, and has screens of its own. The others are for a shell, an editor and systemd.
+COMMANDS = {
+    name: command for name, command in cli.commands.items() if name not in ("review", "completion", "schema", "worker")
+}
 _MOST_BYTES = 64 << 10
 _POLL = 0.2
 _YES = "yes"
-_SECTIONS = {"label": "labels", "train": "train", "bench": "benches"}
 
 
 def _parameters(name: str) -> dict[str, click.Parameter]:
@@ -47,29 +47,12 @@ def _parameters(name: str) -> dict[str, click.Parameter]:
     }
 
 
-def _choices(lab: Lab | None, command: str, label: str, parameter: click.Parameter) -> Sequence[str]:
+def _choices(lab: Lab | None, command: str, parameter: click.Parameter) -> Sequence[str]:
     if isinstance(parameter, click.Option) and parameter.is_flag:
         return ["", _YES]
     if isinstance(parameter.type, click.Choice):
         return list(parameter.type.choices)
-    if label == "--example" or not lab:
-        return examples() if label == "--example" else []
-    candidates = names_for(lab, "candidate")
-    named = {
-        "gate": [*lab.gates],
-        "serve": [*candidates, *lab.gates],
-        "export": [*candidates, *lab.labels, *lab.families],
-    }
-    named |= {name: [*getattr(lab, section)] for name, section in _SECTIONS.items()}
-    return {
-        "gate": [*lab.gates],
-        "candidate": candidates,
-        "--against": candidates,
-        "--suite": [*lab.suites],
-        "--choice": [*lab.choices],
-        "names": lab.runnable(),
-        "name": named.get(command, []),
-    }.get(label, [])
+    return names_taken(lab, command, parameter)
 
 
 def _arguments(name: str, values: Values) -> list[str]:
@@ -93,7 +76,7 @@ def _arguments(name: str, values: Values) -> list[str]:
 def open_form(frame: "Console", name: str, given: Values | None = None) -> None:
     lab, fields = frame.pulse.lab if frame.pulse else None, []
     for label, parameter in _parameters(name).items():
-        choices = _choices(lab, name, label, parameter)
+        choices = _choices(lab, name, parameter)
         only = choices[0] if len(choices) == 1 and parameter.required else ""
         fields.append(Field(label, (given or {}).get(label, only), getattr(parameter, "help", None) or "", choices))
 

@@ -9,8 +9,9 @@ from gatelab.jobs.scoring import reading
 from gatelab.jobs.scoring.contest import Contest
 from gatelab.jobs.scoring.entrant import Entrant
 from gatelab.jobs.scoring.graders import LOOPED, has_looped
-from gatelab.jobs.scoring.samples import Share, WinRate
+from gatelab.jobs.scoring.samples import Sample, Share, WinRate
 from gatelab.jobs.scoring.suites import Sitting, counts_in, suite_rows
+from gatelab.jobs.scoring.verdicts import differences, worst_of
 from gatelab.store.data.datasets import Datasets
 from gatelab.store.data.rows import Row
 from gatelab.store.db.answers import last_answer_id
@@ -167,14 +168,12 @@ def _telling(metric: MetricName, entrants: list[Entrant | None]) -> tuple[list[i
     One that is None, or has no such figure, gets its first seed.
     """
     by_seed = [entrant.by_seed(metric) if entrant else [] for entrant in entrants]
-    top, gains = not metric.higher_is_better, dict[tuple[tuple[int, ...], int], float]()
+    samples: dict[tuple[tuple[int, ...], int], Sample] = {}
     for numbers in product(*(range(len(each) or 1) for each in by_seed)) if any(by_seed) else ():
-        own, *others = (each[number] for each, number in zip(by_seed, numbers, strict=True) if each)
-        for order in range(max(map(len, (own, *others)))):
-            mine, *theirs = (samples[order % len(samples)] for samples in (own, *others))
-            if all(sample.n for sample in (mine, *theirs)):
-                gains[numbers, order] = mine.value(top) - sum(other.value(not top) for other in theirs)
-    numbers, order = (max if top else min)(gains, key=gains.__getitem__, default=((0,) * len(entrants), 0))
+        own, *other = (each[number] for each, number in zip(by_seed, numbers, strict=True) if each)
+        by_order = differences(own, *other) if other else own
+        samples |= {(numbers, order): sample for order, sample in enumerate(by_order) if sample.n}
+    numbers, order = [*samples][worst_of(metric, [*samples.values()])] if samples else ((0,) * len(entrants), 0)
     return list(numbers), order
 
 

@@ -19,6 +19,7 @@ from gatelab.store.data.datasets import Datasets
 from gatelab.store.data.seals import Seals
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError, suggest
+from gatelab.store.extras import install_command
 from gatelab.store.files import read_text, users_path
 from gatelab.store.lab import schema
 from gatelab.store.lab.fields import Table
@@ -40,7 +41,7 @@ def surroundings(
     snapshot = Snapshot(lab=lab.only(needed), versions={"gatelab": version("gatelab")})
     for_each_table(snapshot.lab, _Freezer(root, lab, seals, snapshot, db).attach)
     if any(map(lab.cluster_for, snapshot.lab.train.values())) and not find_spec("ray"):
-        raise refusal("[ray]", "a cluster needs an extra. In gatelab's folder, run `pip install '.[ray]'`.")
+        raise refusal("[ray]", f"a cluster needs an extra. Install it with `{install_command('ray')}`.")
     if snapshot.weights:
         snapshot.dtype = best_dtype()
         snapshot.hardware = "; ".join(card.name for card in usable_cards(own_torch=not snapshot.runtimes))

@@ -7,13 +7,13 @@ from itertools import product
 from gatelab.jobs.candidates.base import Candidate
 from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.plan.experiment import Experiment
+from gatelab.jobs.scoring.identity import Identity
 from gatelab.jobs.scoring.metrics import blind_read, measure
 from gatelab.jobs.scoring.samples import Even, Repeats, Sample
 from gatelab.jobs.scoring.suites import STOPPED, Sitting, sit, suite_rows
 from gatelab.jobs.steps.benches import Timed
 from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.training import Training
-from gatelab.store.content import digest
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
 from gatelab.store.lab.criteria import METRICS, OUTCOMES, MetricName
@@ -98,9 +98,13 @@ class Entrant:
         return Entrant(self._experiment, self.candidate, [suite], None, (), other.candidate, others, self._stopped)
 
     @cached_property
-    def content(self) -> str:
+    def identity(self) -> Identity:
         rows = tested_rows(self._experiment, list(self.sittings))
-        return digest(*(each.candidate.content(rows) for each in self.seeds))
+        return Identity(self._experiment, [each.candidate for each in self.seeds], rows, self.complete)
+
+    @property
+    def content(self) -> str:
+        return self.identity.content
 
     @property
     def every_sitting(self) -> list[Sitting]:

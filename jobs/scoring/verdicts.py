@@ -24,7 +24,7 @@ class _Difference(Sample):
         return self.own.interval_over(self.theirs, top, alpha)
 
 
-def _differences(own: Sequence[Sample], theirs: Sequence[Sample]) -> list[_Difference]:
+def differences(own: Sequence[Sample], theirs: Sequence[Sample]) -> list[_Difference]:
     return [_Difference(*pair) for pair in aligned(own, theirs)]
 
 
@@ -32,7 +32,7 @@ def _worst(metric: MetricName, values: Iterable[float]) -> float:
     return min(values) if metric.higher_is_better else max(values)
 
 
-def _worst_order(metric: MetricName, samples: Sequence[Sample]) -> int:
+def worst_of(metric: MetricName, samples: Sequence[Sample]) -> int:
     values = [sample.value(not metric.higher_is_better) for sample in samples]
     return values.index(_worst(metric, values))
 
@@ -41,15 +41,15 @@ def figure(metric: MetricName, samples: Sequence[Sample]) -> Figure:
     """In the worst order, with unscored rows counted against."""
     if not all(sample.n for sample in samples):
         return Figure(None, None, None, 0, 0)
-    sample, top = samples[_worst_order(metric, samples)], not metric.higher_is_better
+    sample, top = samples[worst_of(metric, samples)], not metric.higher_is_better
     return Figure(sample.value(top), *sample.interval(top, ALPHA), sample.n, sample.unscored)
 
 
 def compare(metric: MetricName, own: Sequence[Sample], theirs: Sequence[Sample]) -> Comparison | None:
-    differences = _differences(own, theirs)
-    if not all(difference.n for difference in differences):
+    by_order = differences(own, theirs)
+    if not all(difference.n for difference in by_order):
         return None
-    least, top = differences[_worst_order(metric, differences)], not metric.higher_is_better
+    least, top = by_order[worst_of(metric, by_order)], not metric.higher_is_better
     comparison = Comparison(least.value(top), *least.interval(top, ALPHA), least.own.p_against(least.theirs, top))
     if (moved := least.own.moved(least.theirs, top)) is not None:
         gains = [-gain if top else gain for gain in moved]
@@ -67,12 +67,12 @@ def over_seeds(metric: MetricName, comparisons: Sequence[Comparison]) -> Compari
 
 def apply(criterion: Criterion, own: Sequence[Sample], control: Sequence[Sample], require_interval: bool) -> Finding:
     metric = criterion.metric
-    samples = _differences(own, control) if criterion.against_control else own
+    samples = differences(own, control) if criterion.against_control else own
     finding = Finding(str(criterion), str(metric), "undecided", against_control=criterion.against_control)
     if not all(sample.n for sample in samples):
         finding.reason = "the bench has no such figure" if metric.base in METRICS["bench"] else "no rows measure it"
         return finding
-    worst, top = samples[_worst_order(metric, samples)], not metric.higher_is_better
+    worst, top = samples[worst_of(metric, samples)], not metric.higher_is_better
     finding.value = worst.value(top)
     passes = criterion.holds(finding.value)
     if passes != criterion.holds(_worst(metric, (sample.value(not top) for sample in samples))):

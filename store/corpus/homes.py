@@ -14,6 +14,7 @@ import numpy as np
 from gatelab.store.content import digest
 from gatelab.store.corpus.chunks import Address, Document
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.extras import install_command
 
 Vector = np.typing.NDArray[np.float32]
 Embedded = tuple[Document, list[tuple[str, Vector]]]
@@ -210,7 +211,7 @@ class _Postgres(Home):
         try:
             import psycopg
         except ImportError:
-            raise LabError("Postgres needs an extra. In gatelab's folder, run `pip install '.[postgres]'`.") from None
+            raise LabError(f"Postgres needs an extra. Install it with `{install_command('postgres')}`.") from None
         if not (secret := os.environ.get(address.variable or "")):
             raise LabError(f"The corpus needs its Postgres address in the environment variable {address.variable}.")
         self.errors = psycopg.Error

@@ -96,7 +96,7 @@ def test_the_palette_has_every_action_and_command_and_help_lists_the_keys(replay
         await user.does("?", "Keys", "Lock this gate")
         await user.does("q:", "Actions and commands")
         titles = [choice.title for choice in user.app.stack[-1].main.items]
-        for name in cli.commands.keys() - {"review"}:
+        for name in cli.commands.keys() - {"review", "completion", "schema", "worker"}:
             assert any(title.startswith(f"{name}: ") for title in titles)
         for view in ("Lab", "Jobs", "Scorecards", "Models", "Data"):
             assert all(any(title.endswith(action.title) for title in titles) for action in ACTIONS[view])
