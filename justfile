@@ -227,6 +227,10 @@ soak *args:
 benchmark *args:
     .venv/bin/python benchmarks/versus/main.py "$@"
 
+# Time each feature at a usual size and at ten times it
+scale *args:
+    @.venv/bin/python benchmarks/versus/scale.py "$@"
+
 # Measure the console's first paint, idle cost and keys, on a very large lab
 responsiveness *args:
     @.venv/bin/python -P benchmarks/console.py "$@"

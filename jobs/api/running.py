@@ -12,10 +12,10 @@ from gatelab.jobs.plan.schedule import PlannedJob, plan_jobs
 from gatelab.jobs.plan.snapshot import ERRAND, Snapshot
 from gatelab.jobs.queue import client
 from gatelab.jobs.scoring.contest import contest
-from gatelab.jobs.scoring.locks import lock_gate, record_data, record_tries
+from gatelab.jobs.scoring.locks import changes, lock_gate, record_data, record_tries
 from gatelab.jobs.steps.allowance import errand_key
 from gatelab.store.db.jobs import ACTIVE, Job, NewJob, jobs_by_id, select_jobs, update_job
-from gatelab.store.db.runs import Run, add_run, get_run, run_under_way
+from gatelab.store.db.runs import Run, add_run, get_run, latest_run, run_under_way
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.lab.references import require_name
 from gatelab.store.lab.schema import Lab
@@ -49,6 +49,8 @@ def submit_snapshot(
     workspace: Workspace, snapshot: Snapshot, goals: list[str], fresh: bool = False, priority: int = 0
 ) -> Run:
     workspace.close_finished_runs()
+    if fresh:
+        _lock_unfinished_gates(workspace)
     db, experiment = workspace.db, workspace.draft(snapshot, fresh)
     pursue(experiment, goals)
     planned = plan_jobs(experiment.book)
@@ -81,6 +83,19 @@ def submit_snapshot(
                     ids[job] = submission.add(_new_job(job, run, [ids[parent] for parent in job.after], priority))
     workspace.remember(run, experiment)
     return run
+
+
+def _lock_unfinished_gates(workspace: Workspace) -> None:
+    """A run that was cancelled may have shown figures on labels that are not locked yet."""
+    with editing_lock(workspace.folder) as lock:
+        for gate, locked in lock.gates.items():
+            run = latest_run(workspace.db, gate)
+            if (
+                run
+                and run.window.upto is None
+                and not changes(held := contest(workspace.experiment(run), gate), locked)
+            ):
+                lock_gate(held, lock)
 
 
 def require_key(endpoint: Endpoint) -> None:

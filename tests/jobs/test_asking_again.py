@@ -34,6 +34,18 @@ def test_a_ledger_that_keys_a_gate_cannot_be_labelled_again(lab, endpoint, again
     assert lab("gate", "g", "--json").json["amendments"][0]["verdicts_before"] == {"new": "fail"}
 
 
+@pytest.mark.long
+def test_labels_are_locked_though_the_gates_run_never_ended(lab, endpoint):
+    lab.table("rows.csv", [{"input": unlike(n)} for n in range(6)])
+    models = map(endpoint.model, ("one", "two", "new"))
+    lab.declare(ROWS, MODE, *models, LEDGER.format("rows"), choice_suite("l"), gate(["new"], ["s.accuracy >= 90%"]))
+    endpoint.script = lambda body: (401, {}, {}) if body["model"] == "new" else labelling(0)(body)
+    lab("gate", "g", status=4)
+    endpoint.script = labelling(1)
+    lab("label", "l", "--fresh")
+    assert "the labels that its ledger gave changed" in lab.refused("gate", "g")
+
+
 def swept(lab, endpoint, *gates):
     """Its first arm says `exact` of everything new, and its second has learned `open` from a table."""
     rows = [
