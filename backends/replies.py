@@ -18,6 +18,7 @@ OPENS, CLOSES = "<think>", "</think>"
 _OTHER_OPENING = re.compile(r"^\s*(<\|channel>thought|\[THINK\]|<thought>|<\|channel\|>analysis<\|message\|>)")
 _OTHER_CLOSING = re.compile(r"<channel\|>|\[/THINK\]|</thought>|<\|channel\|>final<\|message\|>")
 _FENCE = re.compile(r"^```\w*\n|\n```$")
+_OBJECT = re.compile(r'\s*(```\w*\n)?\{\s*"')
 _DECORATION = " \t\n\"'`*."
 
 
@@ -58,7 +59,8 @@ def written_reply(content: str, *, reasoning: str | None = None, cut_off: bool =
 def _thought_and_answer(content: str) -> tuple[str, str]:
     """The first closing mark ends the reasoning, which the prompt may have opened."""
     thought, closed, answer = content.partition(CLOSES)
-    if _fields(content) or not (closed or content.lstrip().startswith(OPENS)):
+    # In a JSON object, whole or cut short, a mark is only quoted.
+    if _OBJECT.match(content) or not (closed or content.lstrip().startswith(OPENS)):
         return "", content
     return thought.strip().removeprefix(OPENS).strip(), answer
 

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 _TOO_LONG = re.compile(r"context (length|size|window)|context_length|too long|too many tokens|input token count")
 _SPENT_QUOTA = re.compile(rb'"insufficient_quota"|"quotaId": ?"\w*PerDay')
 _BAD_KEY = re.compile(r"api key not valid|valid api key|api key expired")
-_RETRY_DELAY = re.compile(rb'"retryDelay": ?"([\d.]+)s"')
+_RETRY_DELAY = re.compile(rb'"retryDelay": ?"(\d+\.?\d*)s"')
 _NOT_SUPPORTED = re.compile(r"unsupported|not support|unknown name|only the default")
 # Without these, an answer is still checked against the options.
 _OPTIONAL_FIELDS = {
@@ -55,7 +55,7 @@ class Complaint:
         for header, unit in (("retry-after-ms", 0.001), ("Retry-After", 1)):
             with suppress(KeyError, ValueError):
                 return float(self._headers[header]) * unit
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError, OverflowError):
             return parsedate_to_datetime(self._headers["Retry-After"]).timestamp() - time.time()
         if delay := _RETRY_DELAY.search(self._payload):
             return float(delay[1])

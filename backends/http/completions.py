@@ -35,12 +35,14 @@ def request_body(request: Request) -> dict[str, Any]:
 
 def tokens_used(usage: Mapping[str, Any]) -> tuple[int, int]:
     tokens_in, tokens_out = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
-    # Some APIs bill reasoning that shows only in the total.
-    return tokens_in, max(tokens_out, int(usage.get("total_tokens") or 0) - tokens_in)
+    # Some say -1 where they did not count.
+    tokens_in = max(tokens_in, 0)
+    # Some bill reasoning that shows only in the total.
+    return tokens_in, max(tokens_out, int(usage.get("total_tokens") or 0) - tokens_in, 0)
 
 
-def read_completion(payload: bytes, frame: Frame, with_marks: Callable[[Frame, str], str]) -> Reply | None:
-    """Return the reply in a response, or None if it is not a chat completion."""
+def read_completion(payload: bytes, frame: Frame, with_marks: Callable[[Frame, str], str]) -> tuple[Reply, str] | None:
+    """Return a response's reply and the model that it names, or None if it is not a chat completion."""
     names = frame.names
     try:
         document = json.loads(payload)
@@ -63,7 +65,8 @@ def read_completion(payload: bytes, frame: Frame, with_marks: Callable[[Frame, s
         probabilities = None
         if names and not (reply := as_choice(reply, names)).cause:
             probabilities = _probabilities((choice.get("logprobs") or {}).get("content") or [], reply.text or "", names)
-        return replace(reply, probabilities=probabilities, tokens_in=tokens_in, tokens_out=tokens_out)
+        reply = replace(reply, probabilities=probabilities, tokens_in=tokens_in, tokens_out=tokens_out)
+        return reply, str(document.get("model") or "")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
         return None
 
@@ -95,14 +98,16 @@ def _probabilities(tokens: list[dict[str, Any]], answer: str, names: Sequence[st
         if not alternatives:
             return None
         weights = {
-            text: math.exp(logprob) for text, logprob in (alternatives | {token["token"]: token["logprob"]}).items()
+            text: 0.0 if logprob is None else math.exp(logprob)  # JSON has no minus infinity
+            for text, logprob in (alternatives | {token["token"]: token["logprob"]}).items()
         }
         leads_to = {
             text: _continuing(left, done + ('"' if text == closing else text.lower().removeprefix(lead)))
             for text in weights
         }
         total = sum(weight for text, weight in weights.items() if leads_to[text])
-        if not total or answer not in leads_to[token["token"]]:
+        # The comparison is false for NaN, which an overflowed model gives.
+        if not 0 < total < math.inf or answer not in leads_to[token["token"]]:
             return None
         for text, weight in weights.items():
             for name in leads_to[text] if text != token["token"] else ():

@@ -110,7 +110,7 @@ class Connection:
     def _refusal(self, complaint: Complaint, key: str) -> Exception:
         """It is a LabError where no other request could fare better."""
         status = complaint.status
-        said = f"HTTP {status}: {self.key.hidden_in(complaint.message, key)[:300]}"
+        said = f"HTTP {status}: {self.key.quoted(complaint.message, key)}"
         if complaint.of_the_key:
             return WorkError(f"{self.place} was refused ({said}). {self.key.remedy}")
         if complaint.of_a_spent_quota:

@@ -26,6 +26,8 @@ class Key:
     async def headers(self) -> dict[str, str]:
         if self.command and not self.value:
             await self.renew("")
+        if not (self.value.isascii() and self.value.isprintable()):
+            raise WorkError(f"{self._place} has a key with a line break or a character outside ASCII. {self.remedy}")
         return {"Authorization": f"Bearer {self.value}"} if self.value else {}
 
     async def renew(self, stale: str) -> None:
@@ -50,8 +52,8 @@ class Key:
             raise WorkError(f"{self._place} `key_command` must print the key alone, and printed {len(words)} words.")
         return words[0]
 
-    def hidden_in(self, text: str, sent: str) -> str:
-        """Some servers quote the key that they refuse."""
+    def quoted(self, text: str, sent: str = "") -> str:
+        """Return an endpoint's words as one short line. Some quote the key that they refuse."""
         for key in filter(None, (sent, self.value)):
             text = text.replace(key, "[key]")
-        return text
+        return " ".join(text.encode(errors="replace").decode().split())[:300]

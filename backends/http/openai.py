@@ -15,6 +15,7 @@ from gatelab.backends.http import ollama
 from gatelab.backends.http.completions import read_completion, request_body
 from gatelab.backends.http.connection import LONGEST_DELAY, Connection, Unanswered, Unreachable
 from gatelab.backends.http.failures import Failures, Outcome
+from gatelab.backends.http.identity import Identity
 from gatelab.backends.http.keys import Key
 from gatelab.backends.http.streams import timed_stream
 from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, Timing
@@ -41,6 +42,7 @@ class OpenAIBackend(Backend):
         self.streams = spec.concurrency
         self.extra_body = spec.extra_body
         self._spec = spec
+        self._identity = Identity(self.connection)
         self._ollama = ollama.Ollama(self.connection)
 
     def body(self, request: Request) -> dict[str, Any]:
@@ -113,9 +115,11 @@ class OpenAIBackend(Backend):
         body = self.body(request)
         async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
             payload, seconds = await accepted[0].read(), time.perf_counter() - accepted[1]
-            if not (reply := read_completion(payload, request.frame, self.with_marks)):
-                said = self.connection.key.hidden_in(" ".join(payload[:2000].decode(errors="replace").split()), "")
-                raise Unanswered("the response is not a chat completion", f"HTTP 200: {said[:300]}")
+            if not (found := read_completion(payload, request.frame, self.with_marks)):
+                said = self.connection.key.quoted(payload[:2000].decode(errors="replace"))
+                raise Unanswered("the response is not a chat completion", f"HTTP 200: {said}")
+            reply, signed = found
+            await self._identity.require(session, accepted[0], signed)
             if reply.tokens_in:
                 bill.tokens = reply.tokens_in, reply.tokens_out
             if ollama.FINGERPRINT in payload and await self._ollama.lost_part_of(session, request, reply):
@@ -160,12 +164,13 @@ class OpenAIBackend(Backend):
                     break
         if isinstance(failed, Unreachable):
             raise self._unreachable(failed)
-        raise WorkError(f"{self.connection.place} cannot be timed: {failed}.")
+        raise WorkError(f"{self.connection.place} cannot be timed: {self.connection.key.quoted(str(failed))}.")
 
     async def _time(self, session: aiohttp.ClientSession, request: Request) -> Timing:
         body = self.body(request) | {"stream": True, "stream_options": {"include_usage": True}} | self.bench_fields()
         async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
-            timing = await timed_stream(*accepted)
+            timing, signed = await timed_stream(accepted[0].content, accepted[1], self._spec.timeout)
+            await self._identity.require(session, accepted[0], signed)
             bill.tokens = timing.prompt_tokens, timing.tokens + timing.hidden_tokens
         return timing
 

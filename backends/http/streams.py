@@ -1,31 +1,35 @@
 """Times a streamed completion."""
 
 import json
+import math
 import time
+from collections.abc import AsyncIterable
 from typing import Any
 
-import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from gatelab.backends.http.completions import tokens_used
 from gatelab.backends.http.connection import Unanswered
 from gatelab.backends.protocol import Timing
 
 
-async def timed_stream(response: aiohttp.ClientResponse, sent_at: float) -> Timing:
-    """Tokens are counted from the usage, since a chunk may hold several or none."""
+async def timed_stream(lines: AsyncIterable[bytes], sent_at: float, patience: float) -> tuple[Timing, str]:
+    """Also return the model that it names. Tokens are counted from the usage, since a chunk may hold several."""
     texts: list[str] = []
-    first = last = 0.0
+    first = last = heard = 0.0
     thought_aloud = finished = False
     summary: dict[str, Any] = {}
     try:
-        async for line in response.content:
+        async for line in lines:
             now = time.perf_counter() - sent_at
             if not line.startswith(b"data:") or (data := line[5:].strip()) == b"[DONE]":
+                if now - heard > patience:  # a gateway's pings keep a stalled stream open
+                    raise TimeoutError
                 continue
-            chunk = json.loads(data)
+            chunk, heard = json.loads(data), now
             if chunk.get("error"):
-                raise Unanswered(f"the stream ended in an error: {str(chunk['error'])[:300]}")
-            summary |= {key: chunk[key] for key in ("usage", "timings") if chunk.get(key)}
+                raise Unanswered("the stream ended in an error", f"the stream ended in an error: {chunk['error']}")
+            summary |= {key: chunk[key] for key in ("usage", "timings", "model") if chunk.get(key)}
             for choice in chunk.get("choices") or ():
                 delta = choice.get("delta") or {}
                 thought = delta.get("reasoning") or delta.get("reasoning_content") or ""
@@ -38,8 +42,8 @@ async def timed_stream(response: aiohttp.ClientResponse, sent_at: float) -> Timi
                 last = now if text or choice.get("finish_reason") == "length" else last
         if not finished:
             raise Unanswered("the stream was cut short, or the endpoint does not stream")
-        return _timing(first or last or now, last or now, texts, thought_aloud, summary)
-    except (ValueError, TypeError, AttributeError):
+        return _timing(first or last or now, last or now, texts, thought_aloud, summary), str(summary.get("model", ""))
+    except (ValueError, TypeError, AttributeError, RecursionError, OverflowError, HttpProcessingError):
         raise Unanswered("the stream is not one of chat completions") from None
 
 
@@ -50,7 +54,9 @@ def _timing(first: float, last: float, texts: list[str], thought_aloud: bool, su
         raise Unanswered("its stream reports no usage, and chunks are not tokens", transient=False)
     reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
     hidden = 0 if thought_aloud else int(reasoning or tokens_out - int(usage.get("completion_tokens") or 0))
+    hidden = min(max(hidden, 0), tokens_out)
     tokens, in_first = tokens_out - hidden, 1
+    own_rate = float((summary.get("timings") or {}).get("predicted_per_second") or 0)
     if texts and tokens >= 2 * len(texts):
         in_first = max(1, round(tokens * len(texts[0]) / sum(map(len, texts))))
     return Timing(
@@ -61,5 +67,5 @@ def _timing(first: float, last: float, texts: list[str], thought_aloud: bool, su
         in_first,
         cached_tokens=int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
         hidden_tokens=hidden,
-        own_decode_rate=(summary.get("timings") or {}).get("predicted_per_second"),
+        own_decode_rate=own_rate if 0 < own_rate < math.inf else None,
     )

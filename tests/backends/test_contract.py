@@ -18,6 +18,7 @@ from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.backends.replies import CUT_OFF, EMPTY, SPENT_ON_REASONING, TOO_LONG
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.candidates.kinds import build_model
+from gatelab.store.errors import WorkError
 from gatelab.store.records import Option
 from real import free_port, http, program, random_adapter, require_llama_cpp
 from support import SMOLLM, eventually
@@ -170,7 +171,10 @@ def test_openai_on_llama_server(lab, smollm_gguf, started):
     port = free_port()
     started(program("llama-server"), "-m", smollm_gguf, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-t", 1)
     eventually(lambda: http(port, "/health")[0] == 200)
-    keeps_the_contract(lab, f'backend = "openai"\nurl = "http://127.0.0.1:{port}/v1"\nname = "any"', own=False)
+    table = f'backend = "openai"\nurl = "http://127.0.0.1:{port}/v1"\nname = '
+    keeps_the_contract(lab, f'{table}"{smollm_gguf.stem}"', own=False)
+    with opened(lab, f'{table}"another"') as backend, pytest.raises(WorkError, match=smollm_gguf.name):
+        writes(backend)
 
 
 @pytest.mark.long

@@ -1,3 +1,4 @@
+import json
 import math
 import socket
 import threading
@@ -278,3 +279,60 @@ def test_reasoning_tokens_count_where_they_could_be_timed(endpoint, first, shown
 def test_a_stream_without_usage_is_not_guessed_at(endpoint):
     with pytest.raises(WorkError, match="reports no usage"):
         timed(endpoint, ["a", "b"], None)
+
+
+@pytest.mark.parametrize("signed", ["m", "M.gguf", "/models/m.gguf", None])
+def test_a_model_that_signs_with_its_own_name_is_not_probed(endpoint, signed):
+    endpoint.script = lambda body: completion("open") | {"model": signed}
+    assert (ask(endpoint.url).text, len(endpoint.requests)) == ("open", 1)
+
+
+def test_an_alias_counts_where_the_endpoint_refuses_other_names(endpoint):
+    dated = completion("open") | {"model": "m-2026-08-06"}
+    endpoint.script = lambda body: dated if body["model"] == "m" else refusal("no such model", 404)
+    assert (ask(endpoint.url, count=5, concurrency=1).text, len(endpoint.requests)) == ("open", 6)
+
+
+def test_a_model_that_is_swapped_during_a_job_fails_it(endpoint):
+    endpoint.script = lambda body: completion("open") | {"model": "m" if len(endpoint.requests) < 3 else "fallback"}
+    with pytest.raises(WorkError, match="answered with 'm', and now with 'fallback'"):
+        ask(endpoint.url, count=5, concurrency=1)
+
+
+def pings():
+    while True:
+        time.sleep(0.05)
+        yield b": ping\n\n"
+
+
+def events(*chunks):
+    return (f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks)
+
+
+DONE = {"choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}], "usage": {"completion_tokens": 1}}
+
+
+@pytest.mark.parametrize(
+    ("stream", "problem"),
+    [
+        (pings, "no reply within 0.5 s"),
+        (lambda: events({"choices": [{"delta": {"content": "a"}}]}), "cut short"),
+        (lambda: events({"error": "sk-secret is revoked"}), r"\[key\] is revoked"),
+        (lambda: events(DONE | {"model": "other"}), "answers with 'other'"),
+        (lambda: events("a" * 3_000_000), "not one of chat completions"),
+    ],
+)
+def test_a_bad_stream_is_never_a_timing(endpoint, monkeypatch, stream, problem):
+    monkeypatch.setenv("KEY", "sk-secret")
+    endpoint.script = lambda body: (200, stream(), {"Connection": "close"})
+    patience = 0.5 if stream is pings else 30
+    spec = EndpointModel(backend="openai", url=endpoint.url, name="m", retries=0, timeout=patience, key_env="KEY")
+    with pytest.raises(WorkError, match=problem):
+        OpenAIBackend("m", spec).time(["Write."], 5)
+
+
+def test_a_key_that_no_header_can_hold_is_refused_unseen(endpoint, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-sec\nret")
+    with pytest.raises(WorkError, match=r"line break.*Check the key in KEY") as refused:
+        ask(endpoint.url, key_env="KEY")
+    assert ("sk-sec" in str(refused.value), endpoint.requests) == (False, [])
