@@ -9,7 +9,8 @@ from pathlib import Path
 from statistics import mean
 
 from gatelab.store.content import fold
-from gatelab.store.data.tables import Sheet, read_sheet
+from gatelab.store.data.formats import read_sheet
+from gatelab.store.data.tables import Sheet
 from gatelab.store.errors import LabError, listing, suggest
 from gatelab.store.folder import LAB_FILE
 
@@ -108,7 +109,7 @@ def from_example(folder: Path, name: str, reuse: bool = False) -> Started:
 
 def from_table(folder: Path, table: Path, inputs: list[str], target: str | None, group: str | None) -> Started:
     _require_no_lab(folder)
-    sheet = read_sheet(table, inputs[0] if inputs else target)
+    sheet = read_sheet(table, inputs[0] if inputs else target or "")
     target = target or _usual(sheet, "target") or _likeliest_target(sheet, inputs)
     inputs = inputs or [_usual(sheet, "input", besides=target) or _likeliest_input(sheet, target)]
     for column in (*inputs, *filter(None, [group])):
@@ -152,7 +153,7 @@ def from_table(folder: Path, table: Path, inputs: list[str], target: str | None,
 
 
 def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _usual(sheet: Sheet, role: str, besides: str = "") -> str | None:
@@ -169,7 +170,7 @@ def _likeliest_input(sheet: Sheet, target: str) -> str:
 
 def _likeliest_target(sheet: Sheet, inputs: list[str]) -> str:
     taken = {"", "id", "split", *map(fold, inputs)}
-    few = min(len(sheet.lines) / 2, _MOST_OPTIONS)
+    few = min(len(sheet) / 2, _MOST_OPTIONS)
     possible = [h for h in sheet.headers if fold(h) not in taken and 2 <= len(set(sheet.column(h))) <= few]
     if len(possible) != 1:
         raise LabError(

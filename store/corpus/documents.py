@@ -7,7 +7,8 @@ from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 from gatelab.store.corpus.chunks import Document
-from gatelab.store.data.tables import cell_text, read_sheet
+from gatelab.store.data.formats import read_sheet
+from gatelab.store.data.tables import cell_text
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.files import read_text
 

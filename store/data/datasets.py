@@ -1,17 +1,21 @@
 """Turns the lab's data tables into rows, leaving out all that is sealed."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import repeat
 from pathlib import Path
 
 from sqlite_utils import Database
 
 from gatelab.store.content import digest, fold
 from gatelab.store.data.chats import is_chat, read_chats
+from gatelab.store.data.formats import read_sheet
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Dataset, Row
 from gatelab.store.data.seals import Seals, text_digest
 from gatelab.store.data.splits import draw_at_random, draw_by_date, sortable_date
-from gatelab.store.data.tables import Sheet, read_sheet
+from gatelab.store.data.tables import Sheet
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.files import users_path
 from gatelab.store.lab.references import refusal
@@ -33,7 +37,7 @@ class Datasets:
         self._sealed_texts: list[str] = []
         self._sealed_places: set[tuple[Path, str]] = set()
         for name, dataset in whole.items():
-            sealed = [row for row in dataset.rows if self.seals.hold(row)]
+            sealed = list(filter(self.seals.hold, dataset.rows)) if self.seals.digests else []
             places = {row.place for row in sealed}
             self.open[name] = dataset._replace(
                 rows=[r for r in dataset.rows if r.place not in places], sealed_rows=len(sealed)
@@ -50,7 +54,7 @@ class Datasets:
 
     def read_table(self, path: Path, inputs: list[str], likely: list[list[str]]) -> tuple[list[Row], int]:
         """Return the open rows of any file, and how many are sealed. Without `inputs`, try each `likely` list."""
-        sheet = read_sheet(path, inputs[0] if inputs else None)
+        sheet = read_sheet(path, inputs[0] if inputs else "")
         inputs = inputs or next((columns for columns in likely if all(map(sheet.has, columns))), [])
         if not inputs:
             raise LabError(
@@ -154,46 +158,39 @@ def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
     def cells(role: str) -> list[str]:
         named = getattr(spec, role)
         if named == "":
-            return [""] * len(sheet.lines)
+            return [""] * len(sheet)
         return sheet.column(named) if named else sheet.optional_column(role)
 
-    chats = read_chats(sheet) if spec.input == ["input"] and is_chat(sheet) else None
+    chats = read_chats(sheet) if spec.input == ["input"] and is_chat(sheet) else []
     inputs = [[chat.input for chat in chats]] if chats else [sheet.column(column) for column in spec.input]
-    targets = (
-        [chat.target for chat in chats]
-        if chats and spec.target is None and not sheet.has("target")
-        else cells("target")
-    )
-    ids = (
-        cells("id")
-        if spec.id or (spec.id is None and sheet.has("id"))
-        else [str(number + 1) for number in range(len(sheet.lines))]
-    )
+    texts = [_joined(spec.input, parts) for parts in zip(*inputs, strict=True)] if inputs[1:] else inputs[0]
+    from_chats = chats and spec.target is None and not sheet.has("target")
+    targets = [chat.target for chat in chats] if from_chats else cells("target")
+    has_ids = spec.id or (spec.id is None and sheet.has("id"))
+    ids = cells("id") if has_ids else list(map(str, range(1, len(sheet) + 1)))
+    if "" in texts:
+        raise LabError(f"{sheet.place(texts.index(''))}: {spec.input[0]} is empty. Fill it in, or delete the row.")
+    _require_ids(sheet, ids)
     recorded = {column: sheet.column(column) for column in recorded_columns if sheet.has(column)}
-    rows, seen = [], dict[str, str]()
-    columns = zip(ids, targets, cells("group"), cells("split"), *inputs, strict=True)
-    for index, (row_id, target, group, split, *parts) in enumerate(columns):
-        place = sheet.place(index)
-        if not any(parts):
-            raise LabError(f"{place}: {spec.input[0]} is empty. Fill it in, or delete the row.")
+    kept = [dict(zip(recorded, values, strict=True)) for values in zip(*recorded.values(), strict=True)]
+    groups, splits = list(map(cache(fold), cells("group"))), list(map(cache(_split_name), cells("split")))
+    rows = list(map(Row, ids, texts, targets, groups, splits, sheet.places(), kept or repeat(None)))
+    return [row._replace(earlier=chat.earlier) for row, chat in zip(rows, chats, strict=True)] if chats else rows
+
+
+def _split_name(cell: str) -> str:
+    """A mark that nobody can see, such as a zero-width space, must not open a sealed row."""
+    return fold("".join(mark for mark in cell if unicodedata.category(mark) != "Cf"))
+
+
+def _require_ids(sheet: Sheet, ids: list[str]) -> None:
+    first: dict[str, int] = {}
+    for index, row_id in enumerate(ids):
         if not row_id:
-            raise LabError(f"{place}: the id is empty. Give every row one.")
-        if row_id in seen:
-            raise LabError(f"{place}: duplicate id {row_id!r}, first seen at {seen[row_id]}. Give each row its own.")
-        seen[row_id] = place
-        text = _joined(spec.input, parts)
-        kept = {column: values[index] for column, values in recorded.items()} or None
-        rows.append(
-            Row(
-                row_id,
-                text,
-                target,
-                group and fold(group),
-                split and fold(split),
-                place,
-                kept,
-                False,
-                chats[index].earlier if chats else (),
+            raise LabError(f"{sheet.place(index)}: the id is empty. Give every row one.")
+        if row_id in first:
+            earlier = sheet.place(first[row_id])
+            raise LabError(
+                f"{sheet.place(index)}: duplicate id {row_id!r}, first seen at {earlier}. Give each row its own."
             )
-        )
-    return rows
+        first[row_id] = index

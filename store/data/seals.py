@@ -15,7 +15,9 @@ class Seals:
         self.digests = set(digests)
 
     def hold(self, row: Row) -> bool:
-        return bool(self.digests) and any(text in self for text in row.exposes)
+        if not (row.earlier or row.gist or row.origin):  # most rows, at half the cost
+            return row.input in self
+        return any(text in self for text in row.exposes)
 
     def __contains__(self, text: str) -> bool:
         return bool(self.digests) and text_digest(text) in self.digests

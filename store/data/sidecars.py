@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gatelab.store.content import fold
-from gatelab.store.data.tables import read_sheet
+from gatelab.store.data.formats import read_sheet
 from gatelab.store.errors import LabError
 from gatelab.store.files import read_text
 from gatelab.store.records import Option

@@ -12,6 +12,7 @@ from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.references import check_references, refusal
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lab.variation import ARM
+from gatelab.store.limits import require_shallow, too_deep
 
 _SECTIONS_WITH_KINDS = ("models", "candidates", "families", "train", "suites")
 
@@ -20,8 +21,12 @@ def load_lab(root: Path) -> Lab:
     # Text that is pasted from a web page brings no-break spaces, which TOML refuses and nobody can see.
     text = read_text(root / LAB_FILE).replace("\xa0", " ")
     try:
-        lab = Lab.model_validate(written := tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        written = tomllib.loads(text)
+        require_shallow([written], LAB_FILE)
+        lab = Lab.model_validate(written)
+    except RecursionError:
+        raise too_deep(LAB_FILE) from None
+    except tomllib.TOMLDecodeError as error:
         raise LabError(f"{LAB_FILE} is not valid TOML: {error}. Mend that line.") from None
     except ValidationError as error:
         raise _explain(error.errors()[0]) from None

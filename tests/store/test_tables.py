@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from gatelab.store.data.datasets import Datasets
-from gatelab.store.data.tables import read_sheet
+from gatelab.store.data.formats import read_sheet
 from gatelab.store.errors import LabError
 from gatelab.store.lab.load import load_lab
 from gatelab.store.lockfile import LockFile
@@ -78,7 +78,7 @@ def test_labels_that_look_like_missing_values_stay_labels(lab):
         ("a.csv", "input\n", "has no rows"),
         ("a.csv", "", "is empty"),
         ("a.jsonl", '{"input": "a"}\n{"input": \n', "a.jsonl, line 2: not valid JSON"),
-        ("a.json", "[" * 100_000, "not valid JSON"),
+        ("a.json", "[" * 100_000, "nested more than 100 levels"),
         ("a.json", "[1]", "record 1: not an object"),
         ("a.parquet", "text", "not a Parquet file"),
         ("a.xlsx", "text", "not an xlsx workbook"),
