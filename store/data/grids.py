@@ -17,8 +17,7 @@ from gatelab.store.limits import MAX_CELL_CHARACTERS
 
 _HEADER_WITHIN = 30
 _SNIFFED_CHARACTERS = 4000
-# A header that holds two of them likelier has the later one inside a name.
-_SEPARATORS = "\t;|,"
+_SEPARATORS = "\t;,|"
 _USUAL_HEADERS = {"id", "input", "text", "prompt", "messages", "label", "target", "category"}
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
@@ -35,16 +34,20 @@ def read_separated(path: Path, known: str) -> Sheet:
 
 def _separator(text: str, known: str) -> str:
     """Only the header is sniffed, since rows of prose hold every separator."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
     top = [line[:_SNIFFED_CHARACTERS] for line in islice(io.StringIO(text), _HEADER_WITHIN)]
-    # The comma gives a header of one column something to be found.
-    marks = [sniffer.sniff(line.rstrip("\n") + ",", _SEPARATORS).delimiter for line in top]
+    marks = list(map(_sniffed, top))
     rows = [next(csv.reader([line], delimiter=m, skipinitialspace=True)) for line, m in zip(top, marks, strict=True)]
     if (header := _naming(rows, known)) is not None:
         return marks[header]
     split = [(mark, row) for mark, row in zip(marks, rows, strict=True) if row[1:]]
     return max(split, key=lambda line: not _USUAL_HEADERS.isdisjoint(map(fold, line[1])), default=",")[0]
+
+
+def _sniffed(line: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = sorted(_SEPARATORS, key=line.count, reverse=True)
+    # The comma gives a header of one column something to be found.
+    return sniffer.sniff(line.rstrip("\n") + ",", _SEPARATORS).delimiter
 
 
 def _whole_tsv_lines(text: str) -> list[Line]:

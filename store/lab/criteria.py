@@ -125,6 +125,8 @@ class Criterion:
         if not metric.is_share and "%" in written:
             raise LabError(f"in {text!r}, {metric.base} is not a share. Give a plain number.")
         size = parse_share(written) if metric.is_share else float(written)
+        if math.isinf(size):
+            raise LabError(f"in {text[:60]!r}, the number is too large.")
         bound = text.strip()[match.end("comparison") :].strip()
         return cls(metric, match["comparison"], -size if match["sign"] == "-" else size, not match["number"], bound)
 

@@ -1,3 +1,6 @@
+import math
+from decimal import Decimal
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +23,8 @@ TUNED = 'kind = "recorded"\npath = "tuned.csv"'
         ("lab.toml", 'kind = "compose"', 'kind = "composed"', ["[candidates.either]", "'compose'"]),
         ("lab.toml", 'control = "rule"', 'control = "rul"', ["[gates.v85] control", "'rule'"]),
         ("lab.toml", 'control = "rule"', "control = rule", ["not valid TOML", "line"]),
+        ("lab.toml", 'control = "rule"', f"control = {'[' * 101}{']' * 101}", ["nested more than 100"]),
+        ("lab.toml", 'control = "rule"', f"control = {'[' * 9999}", ["nested more than 100"]),
         ("lab.toml", 'of = ["rule", "tuned"]', 'of = ["either"]', ["circle"]),
         ("lab.toml", 'of = ["rule", "tuned"]', "", ["[candidates.either] of", "required"]),
         ("lab.toml", 'prefer = "exact"', 'prefer = "exakt"', ["prefer", "'exact'"]),
@@ -77,3 +82,31 @@ def test_a_criterion_is_refused_or_reads_back_the_same(pieces):
     except LabError:
         return
     assert Criterion.parse(criterion.canonical).canonical == Criterion.parse(str(criterion)).canonical
+
+
+@settings(derandomize=True, database=None)
+@given(st.integers(0, 10_000), st.sampled_from([">=", ">", "<=", "<"]), st.sampled_from(["", "control - ", "control+"]))
+def test_a_share_and_its_percentage_are_one_criterion_with_an_exact_edge(points, comparison, lead):
+    share, percentage = (
+        Criterion.parse(f"s.accuracy{comparison} {lead}{size}")
+        for size in (Decimal(points) / 10_000, f"{Decimal(points) / 100} %")
+    )
+    edge = points / 10_000 * (-1 if "-" in lead else 1)
+    assert (share.canonical, share.threshold, share.against_control) == (percentage.canonical, edge, bool(lead))
+    held = [share.holds(edge + step) for step in (-1e-6, 0, 1e-6)]
+    assert held == ["<" in comparison, "=" in comparison, ">" in comparison]
+
+
+@settings(derandomize=True, database=None)
+@given(
+    st.sampled_from(["s.accuracy", "b.decode_tok_s"]),
+    st.from_regex(r"(control ?[+-] ?)?0?\.?0{0,9}[0-9]{1,30}%?", fullmatch=True) | st.just("9" * 400) | st.text(),
+)
+def test_any_bound_is_refused_or_is_finite_and_is_locked_as_it_is(metric, bound):
+    try:
+        criterion = Criterion.parse(f"{metric} >= {bound}")
+    except LabError:
+        return
+    assert math.isfinite(criterion.threshold)
+    locked = float(criterion.canonical.split()[-1].rstrip("%")) / (100 if criterion.metric.is_share else 1)
+    assert locked == pytest.approx(abs(criterion.threshold), rel=1e-9)

@@ -1,14 +1,19 @@
+import csv
 import json
 
 import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from gatelab.store.data.datasets import Datasets
 from gatelab.store.data.formats import read_sheet
 from gatelab.store.errors import LabError
+from gatelab.store.files import MAX_FILE_BYTES
 from gatelab.store.lab.load import load_lab
+from gatelab.store.limits import MAX_CELL_CHARACTERS
 from gatelab.store.lockfile import LockFile
 
 RECORDS = [
@@ -43,6 +48,11 @@ FILES = {
     "utf16.csv": text(CSV, "utf-16"),
     "windows.CSV": text(CSV.replace("\n", "\r\n"), "cp1252"),
     "titled.csv": text("Requests, all of them\n\n" + CSV + ",,,\n\n"),
+    "titled_as_a_column.csv": text("Input\n" + CSV),
+    "joined.csv": text(CSV.replace("\n7,", "\nid,input,target,split\n7,")),
+    "commas_in_a_header.csv": text(
+        'sep=;\nid;input;target;split;fee, net\n007;"café, “two”\nlines";1;train;1,5\n7;"it’s a; résumé";2;dev;2\n'
+    ),
     "spaced.csv": text(CSV.replace("id,input,target", " ID , Input,TARGET ").replace("train", " Train ")),
     "semicolons.csv": text('id;input;target;split\n007;"café, “two”\nlines";1;train\n7;"it’s a; résumé";2;dev\n'),
     "tabs.tsv": text('id\tinput\ttarget\tsplit\n007\t"café, “two”\nlines"\t1\ttrain\n7\tit’s a; résumé\t2\tdev\n'),
@@ -79,6 +89,9 @@ def test_labels_that_look_like_missing_values_stay_labels(lab):
         ("a.csv", "", "is empty"),
         ("a.jsonl", '{"input": "a"}\n{"input": \n', "a.jsonl, line 2: not valid JSON"),
         ("a.json", "[" * 100_000, "nested more than 100 levels"),
+        ("a.jsonl", f'{{"input": {"[" * 101}{"]" * 101}}}', "column 'input', is nested more than 100"),
+        ("a.json", '{"7": {"input": "a"}, "7": {"input": "b"}}', "the key '7' is given twice"),
+        ("a.csv", "prompt,completion\nHi, you,Hello\n", "line 2: 3 cells under 2 headers"),
         ("a.json", "[1]", "record 1: not an object"),
         ("a.parquet", "text", "not a Parquet file"),
         ("a.xlsx", "text", "not an xlsx workbook"),
@@ -146,9 +159,66 @@ def test_a_header_may_leave_its_index_column_unnamed(lab):
     ("name", "content", "headers"),
     [
         ("a.csv", "Exported,2026-12-01\ntext,label,note\na,x,\nb,y,\nc,x,\n", ["text", "label", "note"]),
+        ("a.csv", "Requests, all of them\ntext;label\na;x\nb;y\n", ["text", "label"]),
+        ("a.csv", "text,label,why; how\na,x,\nb,y,\n", ["text", "label", "why; how"]),
         ("a.tsv", "text\tlabel\none, two\tx\nthree, four\ty\n", ["text", "label"]),
     ],
 )
 def test_a_header_is_found_without_knowing_a_column(lab, name, content, headers):
     lab.write(name, content)
     assert read_sheet(lab.root / name).headers == headers
+
+
+@pytest.mark.parametrize("spelt", ["Sealed ", "SEALED", "\xa0sealed", "sealed\u200b", "\ufeffsealed"])
+def test_a_sealed_split_stays_sealed_however_it_is_spelt(lab, spelt):
+    lab.write("rows.csv", f"input, Split \nplain,train\nsecret,{spelt}\n")
+    assert [row.input for row in read(lab, "rows.csv")] == ["plain"]
+
+
+def test_parquet_text_that_is_stored_as_bytes_is_text(lab):
+    pyarrow.parquet.write_table(pyarrow.table({"input": ["café".encode()]}), lab.root / "rows.parquet")
+    assert read(lab, "rows.parquet")[0].input == "café"
+
+
+cells = st.text("a é,;|\t\n\"'", min_size=1, max_size=8).map(str.strip).filter(bool)
+
+
+@settings(derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.tuples(cells, cells), min_size=1, max_size=4),
+    st.sampled_from(",;|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["", "Export\n\n", "Requests, all; of them\n"]),
+    st.integers(1, 2),
+)
+def test_no_text_in_a_cell_misleads_the_reader(lab, rows, separator, quoting, title, width):
+    with (lab.root / "rows.csv").open("w", newline="", encoding="utf-8") as file:
+        file.write(title)
+        writer = csv.writer(file, delimiter=separator if width > 1 else ",", quoting=quoting)
+        writer.writerows(row[:width] for row in [("input", "target"), *rows])
+    assert read_sheet(lab.root / "rows.csv", "input").column("input") == [text for text, _ in rows]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "form"), [("a.csv", "input\n%s\n"), ("a.jsonl", '{"input": "%s"}')])
+def test_a_cell_may_reach_its_limit_and_no_more(lab, name, form):
+    lab.write(name, form % ("a" * MAX_CELL_CHARACTERS))
+    assert len(read(lab, name)[0].input) == MAX_CELL_CHARACTERS
+    lab.write(name, form % ("a" * (MAX_CELL_CHARACTERS + 1)))
+    with pytest.raises(LabError, match=r"line \d.*10,000,000 characters"):
+        read(lab, name)
+
+
+def test_a_file_over_the_limit_is_refused_unread(lab):
+    with (lab.root / "a.csv").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(LabError, match="limit of 1 GiB"):
+        read(lab, "a.csv")
+
+
+def test_a_workbook_with_a_stray_cell_far_away_is_refused_before_it_is_laid_out(lab):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "input", "stray"
+    book.save(lab.root / "a.xlsx")
+    with pytest.raises(LabError, match="Cell limit exceeded"):
+        read(lab, "a.xlsx")
