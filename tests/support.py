@@ -160,7 +160,7 @@ class Endpoint:
 
     def __init__(self):
         self.script = lambda body: "exact"
-        self.requests, self.keys = [], []
+        self.requests, self.keys, self.connections = [], [], 0
         endpoint = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -191,6 +191,10 @@ class Endpoint:
 
         class Server(ThreadingHTTPServer):
             request_queue_size = 128
+
+            def verify_request(self, request, client_address):
+                endpoint.connections += 1
+                return True
 
             def handle_error(self, request, client_address):
                 if not isinstance(sys.exception(), OSError | json.JSONDecodeError):  # a killed client

@@ -4,7 +4,9 @@ import math
 import re
 from dataclasses import dataclass
 
-_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 @dataclass
@@ -35,7 +37,7 @@ Document = list[Heading | Paragraph | Bullets | Table]
 
 
 def printable(text: str) -> str:
-    """Strip what a terminal would obey rather than show."""
+    """Strip what a terminal would obey rather than show, and what XML cannot hold."""
     return _CONTROL.sub("", text)
 
 

@@ -56,5 +56,5 @@ def starts_document(starts: list["Start"]) -> Document:
         Heading(f"What has worked on {next(iter(cards_seen)) if len(cards_seen) == 1 else 'this machine'}"),
         Table(headers[: len(rows[0])], rows, key_columns=len(rows[0]))
         if rows
-        else Paragraph("No server has started yet."),
+        else Paragraph("No model has been tried on vLLM or llama-server yet."),
     ]

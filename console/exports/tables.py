@@ -24,8 +24,14 @@ def to_csv(records: Sequence[Record]) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     for cells in (list(records[0]), *(record.values() for record in records)) if records else ():
-        writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in cells)
+        writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
     return output.getvalue()
+
+
+def _inert(cell: str) -> str:
+    # The writer would not quote a bare carriage return, so what follows would start a row. A spreadsheet skips NUL.
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def write_tables(folder: Path, tables: dict[str, list[Record]]) -> None:

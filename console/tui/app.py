@@ -197,7 +197,7 @@ class Console(App[None], inherit_bindings=False):
             await self._take_keys()
 
     async def _take_keys(self) -> None:
-        while self._typed_ahead and self.stack:
+        while self._typed_ahead and self.stack and self.return_code is None:  # none counts after a q
             while self._mounting:
                 await self._mounting.pop()
             event, pane = self._typed_ahead.pop(0), self.stack[-1]

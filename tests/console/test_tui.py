@@ -186,3 +186,11 @@ def test_a_wide_terminal_cuts_no_name_that_a_narrow_one_must(lab, console):
     lab.declare(ROWS, KEYED, recorded("said"), gate(["said"], ["s.match >= 50%"]).replace("gates.g", f"gates.{name}"))
     for size, shown in (((80, 24), "a_gate_whose_name_is_to…"), ((160, 48), name)):
         console(lambda user, shown=shown: user.sees(f"> {shown} +gate +stale"), size=size)
+
+
+def test_keys_that_were_typed_after_quitting_do_nothing(replay, console):
+    @console
+    async def _(user):
+        await user.sees("v85")
+        await user.types("q3")
+        assert (user.app.return_code, user.app.view) == (0, "Lab")

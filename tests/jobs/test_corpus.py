@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from gatelab.store.corpus.chunks import Address, Document, chunks_of
 from gatelab.store.corpus.documents import read_documents
-from gatelab.store.corpus.homes import State, opened
+from gatelab.store.corpus.homes import Passage, State, opened
 from gatelab.store.errors import WorkError
 from real import require
 from support import MINILM, last_text
@@ -125,6 +125,14 @@ def test_a_crash_in_the_swap_leaves_the_old_corpus_whole(address):
     assert held(address) == {"u": "old"}
     with opened(address) as home, pytest.raises(WorkError, match="Something else refreshed"):
         home.swap(State(), State("2", "e", 9), put("new"), ())
+
+
+def test_a_document_is_never_read_as_sql(address):
+    odd = "'); drop table {t}_chunks; -- ? %s \\ :name $1"
+    with opened(address) as home:
+        home.swap(State(), State("1", odd, 9), [(Document(odd, odd, odd), [(odd, np.ones(3, np.float32))])], [odd])
+        assert home.search(np.ones((1, 3), np.float32), 1, "1") == [[Passage(odd, odd, odd)]]
+        assert list(home.vectors([odd])) == [odd]
 
 
 @given(st.text(), st.integers(50, 80))

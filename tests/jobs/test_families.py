@@ -157,3 +157,10 @@ def test_training_files_import_as_they_are(lab, endpoint, record, sent):
     endpoint.script = lambda body: "as4"
     lab("gate", "g")
     assert endpoint.requests[0]["messages"] == sent
+
+
+def test_a_cell_that_looks_like_a_placeholder_is_not_filled_in(lab):
+    odd = "{target} {{note}} {0} \\1 \\g<0> %s"
+    lab.table("rows.csv", [{"input": odd, "target": "the key", "note": "{input}"}])
+    lab.declare(ROWS, family("template", 'prompt = "{input} / {note}"'))
+    assert exported(lab)[0]["prompt"] == odd + " / {input}"

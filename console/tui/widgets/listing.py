@@ -86,7 +86,7 @@ class Listing(Canvas, Generic[T]):
         count = f"{self.cursor + 1:,}/{len(self.items):,}" if self.items else ""
         self.position = f"/{line(self.sought[:20])} {count}".strip() if self.sought else count
         if not self.items:
-            return [Text(f"  {'Nothing matches. Esc clears the filter.' if self.sought else self.when_empty}")]
+            return [Text("  ") + line("Nothing matches. Esc clears the filter." if self.sought else self.when_empty)]
         height = max(height - self._titled, 1)
         self._top = max(min(self._top, self.cursor, len(self.items) - height), self.cursor - height + 1, 0)
         rows = [
