@@ -27,7 +27,10 @@ def merge_adapter(out: Path, progress: Callable[[int, int, str], None], base: st
     transformers.logging.disable_progress_bar()
     progress(0, 3, "loading")
     config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
-    model = own_class(config).from_pretrained(base, dtype=torch.bfloat16, trust_remote_code=False)
+    # Left to the checkpoint, the attention could be a kernel to be fetched from the hub.
+    model = own_class(config).from_pretrained(
+        base, dtype=torch.bfloat16, trust_remote_code=False, attn_implementation=None
+    )
     progress(1, 3, "merging")
     try:
         tuned: Any = get_peft_model(model, PeftConfig.from_pretrained(adapter))

@@ -1,11 +1,13 @@
 """Any OpenAI-compatible endpoint, asked concurrently, with time-outs and retries."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 from zlib import crc32
 
@@ -26,6 +28,9 @@ from gatelab.store.lab.models import EndpointModel
 from gatelab.store.records import Reply
 
 _FIRST_DELAY = 0.25
+_LONGEST_RUN = 24
+_Run = list[tuple[int, Request]]
+"""Requests that go one after another, each with its index."""
 
 
 @dataclass
@@ -35,6 +40,9 @@ class _Bill:
 
 
 class OpenAIBackend(Backend):
+    caches_by_slot = False
+    """Whether a prompt shares work only with the last one of its slot, so that like ones should take turns."""
+
     def __init__(self, name: str, spec: EndpointModel) -> None:
         place = f"[models.{name}]"
         key = Key(place, spec.key_env, spec.key_command)
@@ -66,8 +74,7 @@ class OpenAIBackend(Backend):
         self.choose(requests, sink)
 
     async def _ask_all(self, requests: Sequence[Request], sink: Sink) -> None:
-        # Shuffled, so that a live scorecard is a fair sample, but with a row's orders together for the prompt cache.
-        queue = iter(sorted(enumerate(requests), key=lambda item: _row_of(item[1])))
+        queue = iter(self._in_runs(requests))
         failures = Failures(f"{self.connection.place} {self._spec.url}", sink)
         async with self.connection.session() as session:
             try:
@@ -78,10 +85,20 @@ class OpenAIBackend(Backend):
                 raise errors.exceptions[0] from None
         failures.finish()
 
-    async def _lane(
-        self, session: aiohttp.ClientSession, queue: Iterator[tuple[int, Request]], failures: Failures
-    ) -> None:
-        for index, request in queue:
+    def _in_runs(self, requests: Sequence[Request]) -> list[_Run]:
+        """Shuffled, so that a live scorecard is a fair sample, but with a row's orders together for the prompt cache."""
+        shuffled = sorted(enumerate(requests), key=lambda item: _row_of(item[1]))
+        if not self.caches_by_slot:
+            return [[item] for item in shuffled]
+        by_row: dict[object, _Run] = {}
+        for index, request in sorted(shuffled, key=lambda item: (item[1].frame.system, item[1].frame.examples)):
+            by_row.setdefault((request.frame.system, _row_of(request)), []).append((index, request))
+        # Rows that begin alike count as one, and must not leave the other slots idle.
+        most = min(_LONGEST_RUN, math.ceil(len(requests) / self.streams))
+        return [run[start : start + most] for run in by_row.values() for start in range(0, len(run), most)]
+
+    async def _lane(self, session: aiohttp.ClientSession, queue: Iterator[_Run], failures: Failures) -> None:
+        for index, request in chain.from_iterable(queue):
             outcome = await self._ask_patiently(session, request, failures.any_answered)
             if again := second_try(request, outcome.reply, self.context or self._ollama.context):
                 second = await self._ask_patiently(session, again, True)

@@ -23,6 +23,8 @@ ON_GPU = DEVICE.type == "cuda"
 
 def load(loader: Any, weights: Weights, **options: Any) -> Any:
     """Call a transformers Auto class. Code that ships with a model is never run."""
+    if loader is not transformers.AutoTokenizer:
+        options["attn_implementation"] = None  # or a checkpoint could name a kernel to be fetched from the hub
     try:
         return loader.from_pretrained(weights.location, revision=weights.revision, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:

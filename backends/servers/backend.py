@@ -46,6 +46,7 @@ class ServerBackend(OpenAIBackend):
         settings["extra_body"].pop("chat_template_kwargs", None)  # `body` merges them with ours
         address = {"url": self._offer.url, "name": self._offer.alias, "concurrency": self._offer.slots}
         super().__init__(name, EndpointModel.model_validate({"backend": "openai", **address, **settings}))
+        self.caches_by_slot = spec.backend == "llama-server"
         self.context, self.runtime = self._offer.context, self._offer.runtime
 
     def body(self, request: Request) -> dict[str, Any]:
