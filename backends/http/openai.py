@@ -86,7 +86,7 @@ class OpenAIBackend(Backend):
         failures.finish()
 
     def _in_runs(self, requests: Sequence[Request]) -> list[_Run]:
-        """Shuffled, so that a live scorecard is a fair sample, but with a row's orders together for the prompt cache."""
+        """Shuffled, so that a live scorecard is a fair sample, but with a row's orders together for the cache."""
         shuffled = sorted(enumerate(requests), key=lambda item: _row_of(item[1]))
         if not self.caches_by_slot:
             return [[item] for item in shuffled]
