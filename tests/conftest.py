@@ -12,6 +12,11 @@ pytest_plugins = ["real"]
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=15, help="How many kills the soak makes.")
+    parser.addoption("--seed", type=int, default=0, help="Seeds the soak's choices.")
+
+
 @pytest.fixture(autouse=True)
 def own_machine_state(tmp_path, monkeypatch):
     monkeypatch.setenv("GATELAB_HOME", str(tmp_path / "machine"))

@@ -225,6 +225,17 @@ class Cluster:
     def get(self, workload):
         return json.loads(self("get", workload, "--output=json") or "null")
 
+    def add_workloads(self):
+        pod = {"containers": [{"name": "c", "image": "none"}]}
+        template = {"metadata": {"labels": {"app": "chat"}}, "spec": pod}
+        spec = {"replicas": 2, "selector": {"matchLabels": {"app": "chat"}}, "template": template}
+        for kind, version, name, body in (("Deployment", "apps/v1", "chat", spec), ("Pod", "v1", "lone", pod)):
+            self("create", "-f-", given={"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": body})
+        eventually(lambda: len(self("get", "pods", "-oname").split()) == 3)
+
+    def has_its_workloads(self):
+        return self.get("deployment/chat")["spec"]["replicas"] == 2 and bool(self.get("pod/lone"))
+
 
 @pytest.fixture
 def cluster(started, tmp_path):

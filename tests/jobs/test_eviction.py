@@ -78,27 +78,15 @@ def test_a_crash_of_everything_is_mended_from_outside_the_lab(lab, tiny_gguf):
     assert (events(lab), lab.processes("sleep")) == (["stop", "start", "restore"], [])
 
 
-def workloads(cluster):
-    pod = {"containers": [{"name": "c", "image": "none"}]}
-    template = {"metadata": {"labels": {"app": "chat"}}, "spec": pod}
-    spec = {"replicas": 2, "selector": {"matchLabels": {"app": "chat"}}, "template": template}
-    for kind, version, name, body in (("Deployment", "apps/v1", "chat", spec), ("Pod", "v1", "lone", pod)):
-        cluster("create", "-f-", given={"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": body})
-    eventually(lambda: len(cluster("get", "pods", "-oname").split()) == 3)
-
-
 @pytest.mark.long
 def test_kubernetes_workloads_come_back_after_success_cancel_and_a_crash(
     lab, tiny_gguf, cluster, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("KUBECACHEDIR", str(tmp_path / "kube-cache"))
-    workloads(cluster)
+    cluster.add_workloads()
     evict = f'[evict.k3s]\nworkloads = ["deployment/chat", "pod/lone"]\nkubeconfig = "{cluster.config}"\n'
     script = f"kubectl --kubeconfig={cluster.config} get pods -oname | wc -l >> events; test ! -e hold || sleep 600"
     with_jobs(lab, tiny_gguf, evict, script)
-
-    def is_restored():
-        return cluster.get("deployment/chat")["spec"]["replicas"] == 2 and bool(cluster.get("pod/lone"))
 
     (lab.root / "hold").touch()
     for end in ("cancel", "crash"):
@@ -111,12 +99,12 @@ def test_kubernetes_workloads_come_back_after_success_cancel_and_a_crash(
         else:
             lab.kill("gatelab.jobs")
             eventually(lambda: lab("doctor", "--json").json["evicted"] == [])
-        assert is_restored()
+        assert cluster.has_its_workloads()
 
     (lab.root / "hold").unlink()
     lab("wait")
-    assert (events(lab)[2:], is_restored()) == (["start", "0", "start", "0"], True)
+    assert (events(lab)[2:], cluster.has_its_workloads()) == (["start", "0", "start", "0"], True)
 
     lab.edit('"pod/lone"', '"pod/absent"')
     assert "has no pod/absent" in lab("ask", "a", "Hello", status=4).err
-    assert is_restored()
+    assert cluster.has_its_workloads()
