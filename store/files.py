@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gatelab.store.errors import LabError, suggest
@@ -47,14 +48,17 @@ def write_json_lines(path: Path, records: Iterable[Mapping[str, object]]) -> Non
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    staging = path.with_name(f".{path.name}.{os.getpid()}")
+    staging = path.with_name(f".{path.name}.{threading.get_native_id()}")
     try:
         staging.write_bytes(content)
         _flush(staging)
         staging.replace(path)
         _flush(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        staging.unlink(missing_ok=True)
+        with suppress(OSError):
+            staging.unlink()
 
 
 @contextmanager

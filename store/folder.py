@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gatelab.store.errors import LabError
+from gatelab.store.files import write_whole
 
 LAB_FILE = "lab.toml"
 
@@ -23,6 +24,14 @@ class LabFolder:
                 return cls(folder)
         raise LabError(f"No {LAB_FILE} in {start} or above it. Start a lab with `gatelab init`, or try `gatelab demo`.")
 
+    @classmethod
+    def of_this_process(cls) -> "LabFolder | None":
+        """Return where the lab that it was started in is now, or None if that was deleted."""
+        try:
+            return cls(Path.cwd())
+        except FileNotFoundError:
+            return None
+
     @property
     def lock_file(self) -> Path:
         return self.root / "gates.lock"
@@ -33,10 +42,17 @@ class LabFolder:
 
     def prepare(self) -> None:
         self.state.mkdir(mode=0o700, exist_ok=True)
+        _keep_private(self.state)
         for name in ("artifacts", "locks", "logs", "snapshots"):
             (self.state / name).mkdir(exist_ok=True)
-        if not (self.state / ".gitignore").exists():
-            (self.state / ".gitignore").write_text("*\n")
+
+    @property
+    def is_in_place(self) -> bool:
+        return (self.state / "lab.db").exists()
+
+    def require_in_place(self) -> None:
+        if not self.is_in_place:
+            raise LabError(f"{self.root} was moved or deleted. In its new place, `gatelab wait` follows its jobs.")
 
     def artifact(self, key: str) -> Path:
         return self.state / "artifacts" / key
@@ -51,12 +67,22 @@ class LabFolder:
         return self.state / "logs" / f"{job}.{attempt}.log"
 
 
+def _keep_private(folder: Path) -> None:
+    # A copy or an archive may have opened it up.
+    if folder.stat().st_mode & 0o077:
+        folder.chmod(0o700)
+    if not (folder / ".gitignore").exists():
+        write_whole(folder / ".gitignore", b"*\n")
+
+
 def machine_folder(part: str = "") -> Path:
     """Return the folder that all labs on this machine share, or one within it."""
     # Named after the host, since several boxes may mount one home.
     default = Path.home() / ".local/state/gatelab" / socket.gethostname()
     folder = Path(os.environ.get("GATELAB_HOME") or default)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):  # one that holds the user's own files is left as it is
+        _keep_private(folder)
     (folder / part).mkdir(mode=0o700, exist_ok=True)
     return folder / part
 

@@ -13,14 +13,15 @@ from gatelab.backends.conversion import tools
 from gatelab.backends.conversion.merge import merge_adapter
 from gatelab.backends.conversion.plan import GGUF_FILE, LLAMA_CPP_PYTHON, LLM_COMPRESSOR, Conversion
 from gatelab.backends.elsewhere.steps import TORCH_LIBRARIES, Step, run_step
+from gatelab.backends.machine.artifacts import made_artifact
 from gatelab.backends.machine.facts import Facts, facts_of
 from gatelab.backends.machine.launches import Launch
 from gatelab.backends.machine.memory import GB
-from gatelab.backends.machine.weights import files_of
+from gatelab.backends.machine.weights import Remember, files_of
 from gatelab.backends.protocol import Progress
 from gatelab.backends.servers.diagnosis import failure
 from gatelab.store.errors import LabError, WorkError
-from gatelab.store.files import locked, made_once, staged_folder
+from gatelab.store.files import locked, staged_folder
 from gatelab.store.folder import cache_folder
 from gatelab.store.lab.models import GGUF_FLOATS
 
@@ -30,8 +31,8 @@ _CONVERTER_NEEDS = (*TORCH_LIBRARIES, "sentencepiece", "protobuf", "requests")
 _SPARE_BYTES = 200 << 20
 
 
-def make(conversion: Conversion, progress: Progress) -> None:
-    with made_once(conversion.folder) as out:
+def make(conversion: Conversion, progress: Progress, remember: Remember = lambda _key, compute: compute()) -> None:
+    with made_artifact(conversion.folder, remember) as out:
         if out:
             _convert(conversion, out, progress)
 

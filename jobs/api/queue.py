@@ -7,10 +7,11 @@ from pathlib import Path
 
 from gatelab.backends.servers.diagnosis import diagnose
 from gatelab.backends.servers.signatures import signatures
-from gatelab.jobs.api.running import wait_for
+from gatelab.jobs.api.running import Watcher, finish, wait_for
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
 from gatelab.store.db.jobs import ACTIVE, Job, curve_of, get_job, jobs_by_id, select_jobs
+from gatelab.store.db.runs import get_run
 from gatelab.store.errors import LabError
 
 _DIAGNOSED_BYTES = 32 << 10
@@ -62,6 +63,16 @@ def jobs_to_wait_for(workspace: Workspace) -> list[int]:
     """Return the jobs of every unfinished run, or else of the last run, whose outcome is then reported."""
     unfinished = select_jobs(workspace.db, "run in (select run from jobs where state in ('queued', 'running'))")
     return [job.id for job in unfinished or select_jobs(workspace.db, "run = (select max(id) from runs)")]
+
+
+def follow(workspace: Workspace, job_ids: list[int], watch: Watcher) -> None:
+    """Wait for jobs, and for whatever more their runs turn out to need."""
+    runs = [get_run(workspace.db, run) for run in {job.run for job in jobs_by_id(workspace.db, job_ids) if job.run}]
+    wait_for(workspace, job_ids, watch)
+    workspace.close_finished_runs()
+    for run in runs:
+        if not run.finished and get_run(workspace.db, run.id).finished:
+            finish(workspace, run, watch)
 
 
 def retry(workspace: Workspace, job_id: int) -> list[int]:

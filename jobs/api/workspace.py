@@ -1,9 +1,10 @@
 """An open lab: its file, its data, its database and its runs."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+from gatelab.backends.machine.artifacts import made_artifact, require_intact
 from gatelab.jobs.plan.book import Book
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.freeze import freeze, surroundings
@@ -18,9 +19,10 @@ from gatelab.jobs.serving.reconcile import reconcile
 from gatelab.jobs.steps.export import Exporter
 from gatelab.store.data.datasets import Datasets
 from gatelab.store.db.answers import last_answer_id
-from gatelab.store.db.connection import connect
-from gatelab.store.db.runs import Run, Window, close_run, get_run, runs_to_close
-from gatelab.store.files import made_once
+from gatelab.store.db.connection import connect, remember
+from gatelab.store.db.runs import Run, Window, close_run, pin_answers, runs_to_close
+from gatelab.store.errors import WorkError
+from gatelab.store.faults import FAULTS
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.load import load_lab
 from gatelab.store.lab.schema import Lab
@@ -40,8 +42,13 @@ class Workspace:
         self._finished: dict[int, Experiment] = {}
         self.problems: list[str] = []
         """What could not be put right on the machine."""
-        resume(self.folder, self.db)
+        stuck = []
+        try:
+            resume(self.folder, self.db)
+        except WorkError as error:  # looking, cancelling and freeing space must still work
+            stuck.append(str(error))
         self.tidy()
+        self.problems += stuck
 
     def tidy(self) -> None:
         self.problems = reconcile()
@@ -73,8 +80,9 @@ class Workspace:
 
     def export_within(self, experiment: Experiment, name: str, choice: str | None, key: str) -> Snapshot:
         """Freeze a candidate so that it needs no data and no training, whatever becomes of its table."""
-        folder = self.folder.artifact(key)
-        with made_once(folder) as staging:
+        folder, memo = self.folder.artifact(key), partial(remember, self.db)
+        require_intact(folder, memo)
+        with made_artifact(folder, memo) as staging:
             if staging:
                 Exporter(experiment, staging, choice, for_service=True).write(name)
         lab = load_lab(folder)
@@ -104,15 +112,24 @@ class Workspace:
 
     def close_finished_runs(self) -> None:
         """Pin the answers that each finished run used, and put its results on the record."""
-        for open_run in runs_to_close(self.db):
-            close_run(self.db, open_run)
-            run = get_run(self.db, open_run.id)
-            if not self.folder.snapshot(run.snapshot).exists():
-                continue
-            experiment = self.experiment(run)
-            for gate in experiment.lab.gates:
-                held = contest(experiment, gate)
-                with editing_lock(self.folder) as lock:
-                    if held.complete and gate in lock.gates and not changes(held, lock.gates[gate]):
-                        lock_gate(held, lock)
-                        record_results(held, scorecard(held, lock, run), lock)
+        self.folder.require_in_place()
+        for run in runs_to_close(self.db):
+            try:
+                self._record(pin_answers(self.db, run))
+            except Exception as error:
+                # After a kill or a fault of the disk the next command tries again. Anything else would recur.
+                if not isinstance(error, FAULTS):
+                    close_run(self.db, run)
+                raise
+            close_run(self.db, run)
+
+    def _record(self, run: Run) -> None:
+        if not self.folder.snapshot(run.snapshot).exists():
+            return
+        experiment = self.experiment(run)
+        for gate in experiment.lab.gates:
+            held = contest(experiment, gate)
+            with editing_lock(self.folder) as lock:
+                if held.complete and gate in lock.gates and not changes(held, lock.gates[gate]):
+                    lock_gate(held, lock)
+                    record_results(held, scorecard(held, lock, run), lock)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,19 +16,25 @@ from gatelab.jobs.queue.mailbox import Environments, create_mailbox, post
 from gatelab.store.db.connection import transaction
 from gatelab.store.db.jobs import ACTIVE, Job, NewJob, active_jobs, add_job, get_job, select_jobs, update_job
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.faults import explained
 from gatelab.store.files import locked, try_lock
 from gatelab.store.folder import LabFolder
 
 _LEAVING_SECONDS = 10
+_LEAST_ROOM = 1 << 20
 
 
 def wake_worker(folder: LabFolder, environments: Environments | None = None) -> None:
     """Give the worker a message, starting one if none runs. It need not have finished starting."""
+    folder.require_in_place()
     deadline = time.monotonic() + _LEAVING_SECONDS
     with locked(folder.flock("worker-start")):
         while not post(folder, environments or {}):
             if (lock := try_lock(folder.flock("worker"))) is not None:
-                _start_worker(folder, lock)
+                try:
+                    _start_worker(folder, lock)
+                finally:
+                    os.close(lock)
             elif time.monotonic() > deadline:
                 raise WorkError("This lab's worker does not answer. Was it started with another GATELAB_HOME?")
             else:
@@ -35,6 +42,7 @@ def wake_worker(folder: LabFolder, environments: Environments | None = None) -> 
 
 
 def _start_worker(folder: LabFolder, lock: int) -> None:
+    _require_room(folder)
     mailbox = create_mailbox(folder)
     # Its messages are remade from the jobs table, so whatever a crash left of the file can go.
     for leftover in folder.state.glob("queue.db*"):
@@ -42,8 +50,16 @@ def _start_worker(folder: LabFolder, lock: int) -> None:
     command = processes.python("-m", "gatelab.jobs.queue.worker", str(mailbox))
     environment = processes.outside_any_job(os.environ)
     processes.start_detached(command, folder.root, folder.state / "logs/worker.log", [lock, mailbox], environment)
-    os.close(lock)
     os.close(mailbox)
+
+
+def _require_room(folder: LabFolder) -> None:
+    """A worker that cannot write dies at once, and whoever waits for its jobs would start new ones for ever."""
+    try:
+        with tempfile.TemporaryFile(dir=folder.state) as probe:
+            os.posix_fallocate(probe.fileno(), 0, _LEAST_ROOM)
+    except OSError as error:
+        raise WorkError(explained(error, folder.root)) from None
 
 
 def worker_is_running(folder: LabFolder) -> bool:

@@ -13,7 +13,7 @@ _RETRY_DELAY = 0.5
 
 
 def record_outcome(db: Database, job_id: int, attempt: int, exit_code: int | None) -> None:
-    """Record how the work exited: below zero it was killed, and None means that its supervisor was lost too."""
+    """Record how the work exited: below zero it was killed, and None means that it lost its supervisor or its lab."""
     with transaction(db):
         job = get_job(db, job_id)
         if (job.state, job.attempt) != ("running", attempt):
@@ -30,6 +30,8 @@ def record_outcome(db: Database, job_id: int, attempt: int, exit_code: int | Non
                 db,
                 job.id,
                 state="queued",
+                error=None,
+                status=None,
                 crashes=job.crashes + 1,
                 not_before=time.time() + _RETRY_DELAY * job.crashes,
                 waiting="it was killed, and will resume",

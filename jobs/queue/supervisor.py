@@ -19,6 +19,7 @@ _CANCEL_POLL = 0.1
 
 
 def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command: list[str]) -> None:
+    root = Path.cwd()
     # Orphans come back to this process, so that daemons stay within reach.
     processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
     work = subprocess.Popen(
@@ -37,10 +38,12 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
     from gatelab.store.db.jobs import active_jobs, get_job
     from gatelab.store.folder import LabFolder
 
-    folder = LabFolder(Path.cwd())
+    folder = LabFolder(root)
     db = connect(folder)
-    while not select.select([ended], [], [], _CANCEL_POLL)[0] and not get_job(db, job_id).cancel:
-        pass
+    while not select.select([ended], [], [], _CANCEL_POLL)[0]:
+        # The work holds paths in the lab's old place, so after a move it starts again.
+        if get_job(db, job_id).cancel or not folder.is_in_place:
+            break
     # In this order, so that a container is stopped, and its end saved, while the engine's monitor still lives.
     processes.end_all(lambda: [psutil.Process(work.pid)], _GRACE)
     for problem in sweep():
@@ -49,9 +52,9 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
     exit_code = work.wait()
     for lease in leases:
         os.close(lease)
-    record_outcome(db, job_id, attempt, exit_code)
-    if active_jobs(db) or get_job(db, job_id).cards:
-        wake_worker(folder)
+    record_outcome(db, job_id, attempt, None if exit_code and not folder.is_in_place else exit_code)
+    if (active_jobs(db) or get_job(db, job_id).cards) and (now := LabFolder.of_this_process()):
+        wake_worker(now)
 
 
 if __name__ == "__main__":

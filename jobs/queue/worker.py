@@ -50,7 +50,7 @@ class Worker:
         self._reconciled: object = None
 
     def run(self) -> None:
-        while self._folder.flock("worker").exists() and not self._may_leave():
+        while self._finds_its_lab() and not self._may_leave():
             self._supervisors = [supervisor for supervisor in self._supervisors if supervisor.poll() is None]
             for job in select_jobs(self._db, "state = 'running'"):
                 self._recover(job)
@@ -63,6 +63,11 @@ class Worker:
             self._read_mail(_TICK)
         for problem in reconcile(idle_lab=self._folder.root):
             print(problem)
+
+    def _finds_its_lab(self) -> bool:
+        """It follows a move, as only its memory holds the jobs' environments."""
+        self._folder = LabFolder.of_this_process() or self._folder
+        return self._folder.flock("worker").exists()
 
     def _reconcile_after_changes(self) -> None:
         """Here and not in the job, whose environment and process tree are no place for what is restored."""

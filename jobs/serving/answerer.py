@@ -25,6 +25,7 @@ from gatelab.jobs.serving.wishes import Wish, read_wishes
 from gatelab.jobs.steps.standalone import Standalone
 from gatelab.store.db.connection import connect
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.faults import in_brief
 from gatelab.store.folder import LabFolder
 from gatelab.store.records import Reply
 
@@ -89,7 +90,7 @@ def main(token: str, door: int, reporter: int) -> None:
     except Exception as error:
         if not isinstance(error, LabError):
             traceback.print_exc()
-        message = str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {str(error)[:500]}"
+        message = str(error) if isinstance(error, LabError) else in_brief(error, "its lab")
         try:
             _report(reporter, error=message)
         except BrokenPipeError:  # it had been ready

@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from sqlite_utils import Database
 
+from gatelab.backends.machine.artifacts import require_as_made
 from gatelab.backends.machine.weights import Remember
 from gatelab.backends.models import Model, OnThisMachine
 from gatelab.backends.servers.runtimes import Runtime, find_runtime
@@ -48,6 +49,7 @@ def require_unchanged(model: Model, db: Database, complaint: str) -> None:
     unmade = model.prepared.unmade if isinstance(model, OnThisMachine) else ()
     for weights in [*model.reads, *(each for step in unmade for each in (step.source, step.adapter) if each)]:
         weights.require_unchanged(partial(remember, db), complaint)
+        require_as_made(weights, partial(remember, db))
 
 
 def require_as_promoted(models: list[Model], db: Database, gate: str) -> None:

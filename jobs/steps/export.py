@@ -3,10 +3,12 @@
 import os
 import shutil
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gatelab.backends.elsewhere.steps import python_of
+from gatelab.backends.machine.artifacts import require_intact
 from gatelab.backends.machine.weights import Weights, files_of
 from gatelab.backends.models import Model, OnThisMachine, Server
 from gatelab.jobs.candidates.base import Candidate
@@ -18,6 +20,7 @@ from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.own_models import origin_of
 from gatelab.store.corpus.chunks import Address
 from gatelab.store.corpus.homes import opened
+from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError
 from gatelab.store.files import write_json_lines
 from gatelab.store.folder import LAB_FILE
@@ -105,6 +108,7 @@ class Exporter:
         """Within the lab the recipe is kept, and finds what was made of it. Outside, the result is copied."""
         if model.prepared.steps and not self._for_service:
             made = model.prepared.steps[-1].folder
+            require_intact(made, partial(remember, self._experiment.book.db))
             shutil.copytree(made, self._folder / model.name)
             return {"weights": f"./{model.name / Path(model.weights.location).relative_to(made)}"}
         base, *adapter = model.prepared.origins

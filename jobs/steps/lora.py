@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from gatelab.backends.local.decisions.manifest import Link
 from gatelab.backends.local.lora.step import CHECKPOINT, Example, Job, Trained, train
+from gatelab.backends.machine.artifacts import made_artifact, require_intact
 from gatelab.backends.machine.weights import Weights, local_weights
 from gatelab.backends.protocol import Progress
 from gatelab.jobs.candidates.orders import in_orders
@@ -21,7 +22,6 @@ from gatelab.jobs.steps.training import LoraReport, TrainingReport, link_report,
 from gatelab.store.content import digest, draw
 from gatelab.store.data.rows import Row
 from gatelab.store.db.connection import remember
-from gatelab.store.files import made_once
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.generative import Lora, LoraSettings
 from gatelab.store.lab.references import refusal
@@ -37,7 +37,7 @@ class LoraTraining:
         self.base = experiment.snapshot.weights[base_of(experiment.lab, name)]
         self.rows: list[Row] = []
         self._left_out = Counter[str]()
-        self._experiment = experiment
+        self._experiment, self._remember = experiment, partial(remember, experiment.book.db)
         self._question = experiment.question(spec.choice) if spec.choice else None
         self._thinking = getattr(experiment.lab.model(name), "thinking", None)
         self._settings = LoraSettings(**spec.model_dump(include=set(LoraSettings.model_fields), exclude_defaults=True))
@@ -50,6 +50,7 @@ class LoraTraining:
             self._take({source: rows for source, (rows, _) in sources.items()})
         self.waits |= fit.waits
         self.folder = experiment.folder.artifact(digest(self._recipe, self._examples))
+        require_intact(self.folder, self._remember)
         self._trained = Trained.read(self.folder) if not self.waits and self.folder.exists() else None
         if not self._trained:
             self.waits = experiment.book.train(training_work(experiment, self), self.waits, self.content)
@@ -97,7 +98,7 @@ class LoraTraining:
     @cached_property
     def weights(self) -> Weights:
         """Until it is trained they only stand in, so that what follows from them can be planned."""
-        files = local_weights(self.folder, partial(remember, self._experiment.book.db)).content if self._trained else ""
+        files = local_weights(self.folder, self._remember).content if self._trained else ""
         return Weights(str(self.folder), files or f"untrained {self.content}", on_hub=False, recipe=self.content)
 
     def seen_texts(self) -> list[str]:
@@ -114,7 +115,7 @@ class LoraTraining:
             kept = len(saved) > 2 and saved[-1] != saved[-2]
             cast(JobProgress, progress)(done, total, note, kept)
 
-        with made_once(self.folder) as folder:
+        with made_artifact(self.folder, self._remember) as folder:
             if folder:
                 checkpoints.mkdir(exist_ok=True)
                 base, reads = within_reach(self.base, self.spec)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from gatelab.backends.models import Retriever
 from gatelab.backends.protocol import Progress
 from gatelab.jobs.plan.corpora import ingested
+from gatelab.jobs.plan.places import relative
 from gatelab.store.content import digest
 from gatelab.store.corpus.chunks import Document, chunks_of
 from gatelab.store.corpus.homes import Vector, opened, version_of
@@ -57,7 +58,9 @@ class Refresh:
         self.name = name
         self._spec, self._corpus = experiment.lab.corpora[name], experiment.snapshot.corpora[name]
         self._embedder, self._db = experiment.snapshot.weights[self._spec.embedder], experiment.book.db
-        self._key = digest("refreshed", self._corpus.address, self._corpus.version)
+        address = self._corpus.address
+        within_lab = address._replace(file=address.file and relative(address.file, experiment.folder.root))
+        self._key = digest("refreshed", within_lab, self._corpus.version)
         self._done = experiment.book.done_in_this_run(self._key) if self._corpus.stale else None
         if self._corpus.stale and not self._done:
             experiment.book.refresh(self._key, self.retriever(1), self.run)

@@ -1,6 +1,7 @@
 """Runs a frozen candidate in this process, with no queue and no stored answers."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from sqlite_utils import Database
 
@@ -14,7 +15,7 @@ from gatelab.jobs.serving.kept import require_unchanged
 from gatelab.store.data.rows import Row
 from gatelab.store.data.tables import cell_text
 from gatelab.store.db.answers import store_reply
-from gatelab.store.db.connection import in_memory
+from gatelab.store.db.connection import in_memory, remember
 from gatelab.store.db.runs import Window
 from gatelab.store.folder import LabFolder
 
@@ -47,7 +48,7 @@ class Standalone:
         for conversion in model.prepared.unmade if isinstance(model, OnThisMachine) else ():
             from gatelab.backends.conversion.making import make
 
-            make(conversion, lambda *_: None)
+            make(conversion, lambda *_: None, partial(remember, self._hashes))
 
     def _sizes_beside(self, server: Server) -> list[int]:
         """Return the bytes of the candidate's other language models, which need room on the same card."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gatelab.backends.local.decisions.manifest import Link, Manifest
+from gatelab.backends.machine.artifacts import made_artifact, require_intact
 from gatelab.backends.machine.weights import local_weights
 from gatelab.backends.models import DecisionModel
 from gatelab.backends.protocol import Progress
@@ -17,7 +18,6 @@ from gatelab.store.content import digest, fold
 from gatelab.store.data.rows import Row, with_option_targets
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import suggest
-from gatelab.store.files import made_once
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.references import refusal
 from gatelab.store.lab.schema import DecisionTraining, EncoderSettings, Lab, TwoStage, Words
@@ -130,7 +130,7 @@ class Training:
         self.examples: list[tuple[str, str]] = []
         self.left_out: dict[str, int] = {}
         self.model: DecisionModel | None = None
-        self._experiment = experiment
+        self._experiment, self._remember = experiment, partial(remember, experiment.book.db)
         self._recipe = (
             spec.fingerprint("data", "choice", "base", "table", *Varied.model_fields),
             self.base and self.base.content,
@@ -151,7 +151,8 @@ class Training:
             self.examples = self._examples(rows + self.table_rows)
         self.folder = experiment.folder.artifact(digest(self._recipe, self.examples))
         if not (waits := waits | fit.waits) and self.folder.exists():
-            weights = local_weights(self.folder, partial(remember, experiment.book.db))
+            require_intact(self.folder, self._remember)
+            weights = local_weights(self.folder, self._remember)
             self.model = DecisionModel(fit.label, weights, Manifest.read(self.folder))
         self.waits = waits if self.model else experiment.book.train(training_work(experiment, self), waits)
 
@@ -192,7 +193,7 @@ class Training:
         from gatelab.backends.local.decisions.step import fitting_step
 
         # Two tables with one recipe share a folder.
-        with made_once(self.folder) as folder:
+        with made_artifact(self.folder, self._remember) as folder:
             if folder:
                 step = fitting_step(self.spec, self.base, self.options, self.examples)
                 run_training_step(self._experiment.lab, self, step, folder, progress)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
+from gatelab.backends.machine.artifacts import require_as_made
 from gatelab.backends.protocol import Request
 from gatelab.jobs.plan.book import NOTHING, Book, Need, Work
 from gatelab.jobs.plan.experiment import Experiment
@@ -22,6 +23,7 @@ from gatelab.store.db.connection import connect, remember
 from gatelab.store.db.jobs import get_job, update_job
 from gatelab.store.db.runs import get_run
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.faults import in_brief
 from gatelab.store.folder import LabFolder
 
 _FIRST_ROUND = 16
@@ -48,8 +50,10 @@ def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
     if not (work := missing()):
         print("Nothing is missing.")
         return
+    memo = partial(remember, db)
     for weights in work.reads:
-        weights.require_unchanged(partial(remember, db))
+        weights.require_unchanged(memo)
+        require_as_made(weights, memo)
     progress, limit = JobProgress(db, job_id), snapshot.lab.max_cost
     with Room(snapshot.lab.evict, folder.root, progress) as room:
         if work.model:
@@ -61,7 +65,7 @@ def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
 
             if work.conversion.needs_memory:
                 room.clear()
-            make(work.conversion, progress)
+            make(work.conversion, progress, memo)
         elif work.task:
             if work.needs_card:
                 room.clear()
@@ -79,7 +83,7 @@ def main() -> int:
         return error.exit_status
     except Exception as error:
         traceback.print_exc()
-        update_job(db, job_id, error=f"{type(error).__name__}: {str(error)[:500]}")
+        update_job(db, job_id, error=in_brief(error, folder.root))
         return WorkError.exit_status
     return 0
 

@@ -10,6 +10,7 @@ from sqlite_utils import Database
 
 from gatelab.store.db.migrations import migrations
 from gatelab.store.errors import LabError
+from gatelab.store.faults import FAULTS, explained
 from gatelab.store.files import locked
 from gatelab.store.folder import LabFolder
 
@@ -17,10 +18,10 @@ T = TypeVar("T")
 
 
 def connect(folder: LabFolder) -> Database:
-    folder.prepare()
     path = folder.state / "lab.db"
-    db = Database(sqlite3.connect(path, timeout=60, isolation_level=None), execute_plugins=False)
     try:
+        folder.prepare()
+        db = Database(sqlite3.connect(path, timeout=60, isolation_level=None), execute_plugins=False)
         # Two processes that migrate, or switch to WAL, at once would trip each other.
         with locked(folder.flock("migrations")):
             db.enable_wal()
@@ -28,8 +29,8 @@ def connect(folder: LabFolder) -> Database:
             if any(applied.name not in known for applied in migrations.applied(db)):
                 raise LabError(f"{path} was written by a newer gatelab. Upgrade to open it.")
             migrations.apply(db)
-    except sqlite3.DatabaseError as error:
-        raise LabError(f"Cannot open {path}: {error}. Restore it, or move it aside to start again.") from None
+    except FAULTS as error:
+        raise LabError(f"Cannot open the lab. {explained(error, folder.root)}") from None
     # With WAL this survives any crash of a process; a power cut can cost the last moments, never the file.
     db.execute("pragma synchronous = normal")
     db.execute("pragma foreign_keys = on")

@@ -71,14 +71,20 @@ def run_under_way(db: Database, snapshot: str, goals: list[str]) -> Run | None:
 
 
 def runs_to_close(db: Database) -> list[Run]:
-    return _select(db, "upto is null and not exists (select 1 from jobs where run = runs.id and state != 'done')")
+    return _select(db, "finished is null and not exists (select 1 from jobs where run = runs.id and state != 'done')")
+
+
+def pin_answers(db: Database, run: Run) -> Run:
+    db.execute("update runs set upto = ? where id = ? and upto is null", [last_answer_id(db), run.id])
+    return get_run(db, run.id)
 
 
 def close_run(db: Database, run: Run, upto: int | None = None) -> None:
+    """Say that its results are on the record. `upto` is for a run whose answers are not pinned yet."""
     db.execute(
-        "update runs set upto = ?, finished = coalesce((select max(finished) from jobs where run = runs.id), at) "
-        "where id = ? and upto is null",
-        [last_answer_id(db) if upto is None else upto, run.id],
+        "update runs set upto = coalesce(upto, ?), "
+        "finished = coalesce((select max(finished) from jobs where run = runs.id), at) where id = ?",
+        [upto, run.id],
     )
 
 

@@ -1,14 +1,28 @@
 import sqlite3
+import subprocess
 
 import pytest
 
 from gatelab.store.files import staged_folder
 
 
-def test_state_is_private_and_ignored_by_git(replay):
+def test_state_is_private_and_ignored_by_git(replay, tmp_path):
+    state, home = replay.root / ".gatelab", tmp_path / "machine"
+    for made_by_hand in (state, home):
+        made_by_hand.mkdir(mode=0o755)
     replay("run")
-    assert (replay.root / ".gatelab").stat().st_mode & 0o777 == 0o700
-    assert (replay.root / ".gatelab/.gitignore").read_text() == "*\n"
+    assert [folder.stat().st_mode & 0o777 for folder in (state, home)] == [0o700, 0o700]
+    (home / "anything").touch()
+    listing = "git init --quiet && git ls-files --others --exclude-standard"
+    seen = subprocess.run(listing, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert sorted(seen.split()) == sorted(f"lab/{path.name}" for path in replay.root.iterdir() if path != state)
+
+
+def test_a_home_that_holds_other_files_is_left_as_it_is(replay, tmp_path):
+    (home := tmp_path / "machine").mkdir(mode=0o755)
+    (home / "notes.txt").touch()
+    replay("run")
+    assert (home.stat().st_mode & 0o777, (home / ".gitignore").exists()) == (0o755, False)
 
 
 def test_commands_that_start_together_share_one_new_database(replay):
@@ -26,7 +40,7 @@ def test_a_newer_or_damaged_database_is_refused_untouched(replay):
     for file in path.parent.glob("lab.db*"):
         file.unlink()
     path.write_text("not a database " * 100)
-    assert "Cannot open" in replay.refused("jobs")
+    assert "is damaged" in replay.refused("jobs")
     assert path.read_text().startswith("not a database")
 
 
