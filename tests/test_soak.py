@@ -188,10 +188,12 @@ class Round:
                 self.faults.add(f"job {job} failed: {error}")
 
     def kill_one(self, so_far):
-        """A role that has been killed less often is likelier, since some live only for moments."""
-        found = self.processes()
-        roles = [role for role in ROLES if role in found] + ["everything"]
-        (role,) = self.chance.choices(roles, [1 / (1 + so_far[role]) ** 2 for role in roles])
+        """The role that has been killed least is waited for a little, since some live only for moments."""
+        roles = sorted(self.chance.sample([*ROLES, "everything"], len(ROLES) + 1), key=so_far.__getitem__)
+        deadline = time.monotonic() + self.chance.uniform(0, 3)
+        while roles[0] not in (found := self.processes()) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        role = next(role for role in roles if role in found or role == "everything")
         if role == "everything":  # of gatelab's own, as its servers are then left for it to find
             victims = [each for role in found.keys() - {"other", "server", "container"} for each in found[role]]
         else:
