@@ -246,7 +246,8 @@ class Round:
         assert [path for path in files if is_held(path)] == []
         assert [*home.glob("launches/*.json"), *home.glob("evicted/*.json"), *self.lab.root.glob("evicted")] == []
         assert cluster.has_its_workloads()
-        assert [path for path in files if path.suffix == ".log" and b"Traceback" in path.read_bytes()] == []
+        logs = [path for path in files if path.suffix == ".log"]
+        assert [log for log in logs if re.search(rb"Traceback|\[Errno|database is", log.read_bytes())] == []
 
 
 def is_alive(process):

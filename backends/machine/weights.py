@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ CONFIG = "config.json"
 _ENCODER = re.compile(r"\w*(BertModel|RobertaModel|ForMaskedLM|Classification)")
 _FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _BESIDE_THE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_LEFT_OUT = (".", "checkpoint-")
 Remember = Callable[[str, Callable[[], str]], str]
 
 
@@ -175,11 +177,12 @@ def files_of(path: Path) -> list[Path]:
     """Return the files of a checkpoint's folder, or the parts of a GGUF file."""
     if not path.is_dir():
         return [path.with_name(part) for part in _parts(path.name)]
-    return [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file() and not any(part.startswith((".", "checkpoint-")) for part in file.relative_to(path).parts)
-    ]
+    found = []
+    # Unlike rglob, this stays out of the folders that a running job is filling, and so cannot trip as they go.
+    for folder, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if not name.startswith(_LEFT_OUT)]
+        found += [Path(folder, name) for name in names if not name.startswith(_LEFT_OUT)]
+    return sorted(filter(Path.is_file, found))
 
 
 def local_weights(path: Path, remember: Remember) -> Weights:
