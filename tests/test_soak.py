@@ -56,12 +56,14 @@ def declare(lab, endpoint, weights, image, cluster):
             for n in range(120)
         ],
     )
+    # What a server has cached changes its rounding, and so a random model's near ties.
+    exact = 'concurrency = 1\nflags = "--threads 1 --no-cache-prompt"'
     lab.declare(
         ROWS,
         MODE,
         *(endpoint.model(name, "concurrency = 2") for name in ("first", "second", "hosted")),
-        server("local", weights, "concurrency = 1"),
-        server("boxed", weights, f'concurrency = 1\ncontext = 512\nengine = "podman"\nimage = "{image}"'),
+        server("local", weights, exact),
+        server("boxed", weights, f'{exact}\ncontext = 512\nengine = "podman"\nimage = "{image}"'),
         '[labels.ledger]\ndata = "rows:train"\nchoice = "mode"\nsources = ["first", "second"]',
         '[train.tuned]\nkind = "words"\ndata = "ledger"\nchoice = "mode"',
         choice_suite("rows:test", extra="orders = 3"),
@@ -295,7 +297,9 @@ def test_kills_change_nothing(request, tmp_path, endpoint, tiny_gguf, podman, cl
 
     undisturbed = play("undisturbed", 0)
     while kills.total() < wanted:
-        assert play(f"after-{kills.total()}", min(KILLS_A_ROUND, wanted - kills.total())) == undisturbed
+        disturbed = play(f"after-{kills.total()}", min(KILLS_A_ROUND, wanted - kills.total()))
+        for found, expected in zip(disturbed, undisturbed, strict=True):
+            assert found == expected
     print(f"{kills.total()} kills: {dict(kills)}.")
     print(
         f"Of {repeats['asked']} requests to the endpoint, {repeats['again']} were in flight at a kill and went again."
