@@ -19,6 +19,7 @@ def made_artifact(final: Path, remember: Remember) -> Iterator[Path | None]:
     with made_once(final) as staging:
         yield staging
         if staging:
+            (staging / _LIST).unlink(missing_ok=True)  # a conversion may have copied its source's
             files = [file for file in sorted(staging.rglob("*")) if file.is_file()]
             hashes = {file.relative_to(staging).as_posix(): file_hash(file, remember) for file in files}
             (staging / _LIST).write_text(json.dumps(hashes))

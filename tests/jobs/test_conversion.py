@@ -12,6 +12,7 @@ import transformers
 
 from gatelab.backends.conversion.making import make
 from gatelab.backends.conversion.plan import prepare
+from gatelab.backends.machine.artifacts import require_intact
 from gatelab.backends.machine.facts import facts_of
 from gatelab.backends.machine.weights import local_weights
 from gatelab.store.errors import LabError, WorkError
@@ -29,10 +30,11 @@ def merged(base, adapter, artifacts):
 
 def test_a_merge_computes_what_the_adapter_does_and_keeps_the_bases_files(tiny, tmp_path):
     base = shutil.copytree(tiny, tmp_path / "base")
-    for name in ("processor_config.json", "preprocessor_config.json"):
+    for name in ("processor_config.json", "preprocessor_config.json", ".hashes.json"):
         (base / name).write_text('{"size": 7}')
     tuned = random_adapter(base, tmp_path / "adapter", lora_alpha=64)
     folder = merged(base, tmp_path / "adapter", tmp_path / "made")
+    require_intact(folder, lambda key, compute: compute())
     model, tokens = transformers.AutoModelForCausalLM.from_pretrained(folder), torch.tensor([[5, 80, 900, 3000]])
     with tuned.disable_adapter():
         untuned = tuned(tokens).logits
