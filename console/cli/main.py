@@ -1,7 +1,6 @@
 """The `gatelab` command. Each subcommand imports what it needs when it runs, as imports are most of its time."""
 
 import io
-import sqlite3
 import sys
 import traceback
 from pathlib import Path
@@ -12,6 +11,7 @@ from gatelab.console.cli import governing, looking, queue, serving, starting, up
 from gatelab.console.cli.common import say
 from gatelab.console.cli.names import CompletedText
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.faults import FAULTS, explained
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -49,8 +49,8 @@ def main() -> None:
     except LabError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_status)
-    except (OSError, sqlite3.Error) as error:
-        say(f"Error: {error}. Check the lab folder's permissions and the free space on its disk.")
+    except FAULTS as error:
+        say(f"Error: {explained(error)}")
         sys.exit(LabError.exit_status)
     except Exception:
         # Python would exit with 1, which from `gatelab gate` means that every candidate failed.

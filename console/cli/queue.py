@@ -76,13 +76,12 @@ def _print_served_log(follow: bool) -> None:
 @click.argument("job_ids", metavar="[ID]...", type=int, nargs=-1)
 def wait(job_ids: tuple[int, ...]) -> None:
     """Follow these jobs, or all unfinished ones, to their end."""
-    from gatelab.jobs.api import queue, running
+    from gatelab.jobs.api import queue
 
     workspace = open_lab()
     ids = [queue.find_job(workspace, job_id).id for job_id in job_ids] or queue.jobs_to_wait_for(workspace)
     with following() as watch:
-        running.wait_for(workspace, ids, watch)
-    workspace.close_finished_runs()
+        queue.follow(workspace, ids, watch)
 
 
 @click.command()
@@ -101,14 +100,13 @@ def cancel(job_ids: tuple[int, ...]) -> None:
 @json_option
 def retry(job_id: int, detach: bool, as_json: bool) -> None:
     """Queue a failed or cancelled job again, with those that waited for it."""
-    from gatelab.jobs.api import queue, running
+    from gatelab.jobs.api import queue
 
     workspace = open_lab()
     ids = queue.retry(workspace, job_id)
     if not detach:
         with following() as watch:
-            running.wait_for(workspace, ids, watch)
-        workspace.close_finished_runs()
+            queue.follow(workspace, ids, watch)
     if as_json:
         emit_json({"jobs": ids})
 

@@ -1,7 +1,6 @@
 """Runs all that can block away from the screen."""
 
 import asyncio
-import sqlite3
 import time
 import traceback
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from gatelab.store.errors import LabError
+from gatelab.store.faults import FAULTS, explained
 
 if TYPE_CHECKING:
     from gatelab.jobs.api.workspace import Workspace
@@ -25,8 +25,10 @@ _REST_FACTOR = 3
 
 
 def _explained(error: Exception) -> str:
-    if isinstance(error, LabError | OSError | sqlite3.Error):
+    if isinstance(error, LabError):
         return str(error)
+    if isinstance(error, FAULTS):
+        return explained(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"A bug in gatelab: {error!r}, at {Path(place.filename).name}:{place.lineno}"
 

@@ -1,10 +1,13 @@
 """A lab as it stood when work was submitted. Jobs and scorecards read this, never the user's files."""
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from contextlib import suppress
+
+from pydantic import BaseModel, ConfigDict
 
 from gatelab.backends.local.decisions.manifest import Manifest
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.servers.runtimes import Runtime
+from gatelab.jobs.plan.places import relative, with_paths
 from gatelab.store.content import digest
 from gatelab.store.corpus.chunks import Address
 from gatelab.store.data.rows import Dataset, Row
@@ -102,15 +105,17 @@ class Snapshot(_Frozen):
     fail_fast: bool = False
 
     def save(self, folder: LabFolder, key: str | None = None) -> str:
-        content = self.model_dump_json(exclude_defaults=True)
+        content = with_paths(self, lambda path: relative(path, folder.root)).model_dump_json(exclude_defaults=True)
         key = key or digest(content)
-        if not folder.snapshot(key).exists():
-            write_whole(folder.snapshot(key), content.encode())
+        if not (path := folder.snapshot(key)).exists() or path.read_bytes() != content.encode():
+            write_whole(path, content.encode())
         return key
 
     @classmethod
     def load(cls, folder: LabFolder, key: str) -> "Snapshot":
-        try:
-            return cls.model_validate_json(folder.snapshot(key).read_bytes())
-        except (OSError, ValidationError):
-            raise LabError(f"{folder.snapshot(key)} is missing or damaged. Delete it, and run again.") from None
+        with suppress(FileNotFoundError, ValueError):
+            content = folder.snapshot(key).read_text(encoding="utf-8")
+            # What is promoted or served is stored under a name, and any other under its own hash.
+            if "-" in key or digest(content) == key:
+                return with_paths(cls.model_validate_json(content), lambda path: str(folder.root / path))
+        raise LabError(f"{folder.snapshot(key)} is missing or damaged. Restore it, or delete it and run again.")

@@ -25,7 +25,7 @@ _OUR_CONTAINER_FLAGS = {
     "--creds": "the login would be stored and logged, so give it to the engine's own `login`",
 }
 _OUR_SERVER_FLAGS = ("--host", "--port", "--uds", "--alias", "-a", "--served-model-name", "--api-key", "--api-key-file")
-_KEY_NAME = re.compile(r"(TOKEN|KEY|SECRET|PASSWORD)$")
+KEY_NAME = re.compile(r"(TOKEN|KEY|SECRET|PASSWORD)$")
 _OUR_FIELDS = (
     "model",
     "messages",
@@ -44,7 +44,7 @@ def flag_names(flags: list[str]) -> set[str]:
 
 
 def _refuse_key(name: str, in_container: bool) -> None:
-    if _KEY_NAME.search(name):
+    if KEY_NAME.search(name):
         passed = f', and pass it on by name alone with container_flags = "--env {name}"' if in_container else ""
         raise ValueError(f"{name} would be stored and logged. Set it in your shell instead{passed}.")
 

@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import MetricName
 from gatelab.store.lab.fields import Positive, Reference, Table
-from gatelab.store.lab.models import Decodes, Place
+from gatelab.store.lab.models import KEY_NAME, Decodes, Place
 
 ARM = "~"
 """Joins a table's name to the number of one of its sweep's arms."""
@@ -33,6 +33,8 @@ class Cluster(Table):
                 f"{key!r} is not taken, since the lab's files must stay here. {suggest(key, _RUNTIME_KEYS)}"
             )
         if isinstance(variables := settings.get("env_vars"), dict):
+            for name in filter(KEY_NAME.search, variables):
+                raise ValueError(f"{name} would be stored. Set it where the cluster's nodes are started instead.")
             return settings | {"env_vars": {name: str(value) for name, value in variables.items()}}
         return settings
 
