@@ -10,7 +10,7 @@ from gatelab.backends.machine.memory import bandwidth_of, held_on_gpu, resident
 from gatelab.backends.measurement import Measurement
 from gatelab.backends.protocol import Backend, Progress, Timing
 from gatelab.store.errors import LabError, WorkError
-from gatelab.store.lab.schema import Bench
+from gatelab.store.lab.gates import Bench
 
 _PROMPT_ROOM = 128
 _TOKENS_PER_SENTENCE = 17

@@ -17,7 +17,7 @@ from gatelab.store.content import digest
 from gatelab.store.errors import WorkError
 from gatelab.store.files import locked, users_path, write_whole
 from gatelab.store.folder import machine_folder
-from gatelab.store.lab.schema import Evict
+from gatelab.store.lab.eviction import Evict
 
 
 class Eviction(BaseModel):

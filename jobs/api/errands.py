@@ -22,6 +22,7 @@ from gatelab.store.data.tables import cell_text
 from gatelab.store.db.runs import Run, record_look
 from gatelab.store.errors import LabError, listing
 from gatelab.store.files import staged_folder
+from gatelab.store.lab.candidates import Person
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.references import (
     closure,
@@ -31,7 +32,8 @@ from gatelab.store.lab.references import (
     scored_sources,
     underlying_data,
 )
-from gatelab.store.lab.schema import Lab, OverRows, Person
+from gatelab.store.lab.rows import OverRows
+from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import read_lock
 
 

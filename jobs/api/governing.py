@@ -11,8 +11,8 @@ from gatelab.store.content import fold
 from gatelab.store.db.runs import latest_run
 from gatelab.store.errors import LabError, listing, suggest
 from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.gates import ChoiceSuite
 from gatelab.store.lab.references import require_name
-from gatelab.store.lab.schema import ChoiceSuite
 from gatelab.store.lockfile import Amendment, Promotion, editing_lock, now
 
 

@@ -15,8 +15,9 @@ from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.scoring.contest import contest
 from gatelab.store.db.jobs import active_jobs, curve_of
 from gatelab.store.errors import LabError, WorkError
+from gatelab.store.lab.candidates import Person, Recorded
 from gatelab.store.lab.references import closure, names_for
-from gatelab.store.lab.schema import Lab, Person, Recorded
+from gatelab.store.lab.schema import Lab
 
 _PATIENCE = 600
 

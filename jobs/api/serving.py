@@ -23,7 +23,7 @@ from gatelab.jobs.serving.wishes import State, Wish, Wishes, editing_wishes, rea
 from gatelab.store.content import digest
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.files import is_held
-from gatelab.store.lab.schema import Recorded
+from gatelab.store.lab.candidates import Recorded
 
 Tell = Callable[[str], None]
 _POLL = 0.05

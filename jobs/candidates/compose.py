@@ -10,8 +10,8 @@ from gatelab.jobs.plan.book import NOTHING, Answer, Waits, waits_of
 from gatelab.store.content import fold
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
+from gatelab.store.lab.candidates import Compose
 from gatelab.store.lab.references import refusal
-from gatelab.store.lab.schema import Compose
 from gatelab.store.records import LEAST_PROBABILITY, normalised, top_option
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from gatelab.jobs.candidates.prompted import PromptedCandidate
 from gatelab.jobs.candidates.recorded import KeptCandidate, PersonCandidate, RecordedCandidate
 from gatelab.jobs.candidates.rule import EmbeddingStem, RuleCandidate
 from gatelab.jobs.plan.own_models import origin_of, own_model
-from gatelab.store.lab import schema
+from gatelab.store.lab.candidates import Compose, Decision, Person, Prompted, Python, Recorded, Rule
 from gatelab.store.lab.models import EndpointModel
 
 if TYPE_CHECKING:
@@ -23,27 +23,27 @@ def build_candidate(experiment: "Experiment", name: str) -> Candidate:
     lab, snapshot, book = experiment.lab, experiment.snapshot, experiment.book
     if name in lab.train and not lab.is_model(name):
         return TrainedCandidate(book, experiment.decision(name))
-    spec = lab.candidates.get(name) or schema.Prompted(kind="prompted", model=name)
+    spec = lab.candidates.get(name) or Prompted(kind="prompted", model=name)
     match spec:
-        case schema.Prompted():
+        case Prompted():
             return PromptedCandidate(
                 experiment, name, spec, build_model(experiment, spec.model), _lora(experiment, spec.model)
             )
-        case schema.Recorded() if name in snapshot.kept_answers:
+        case Recorded() if name in snapshot.kept_answers:
             return KeptCandidate(name, spec, snapshot.kept_answers[name])
-        case schema.Recorded():
+        case Recorded():
             return RecordedCandidate(name, spec, snapshot.recorded.get(name, {}))
-        case schema.Person():
+        case Person():
             return PersonCandidate(name, book)
-        case schema.Compose():
+        case Compose():
             return Composition(experiment, name, spec)
-        case schema.Decision():
+        case Decision():
             return DecisionCandidate(book, DecisionModel(name, snapshot.weights[spec.path], snapshot.manifests[name]))
-        case schema.Python():
+        case Python():
             file = (experiment.folder.root / snapshot.base / spec.file).resolve()
             function = Function(name, file, snapshot.texts[spec.file], spec.function.rpartition(":")[2])
             return FunctionCandidate(book, function)
-        case schema.Rule():
+        case Rule():
             if spec.stem in lab.tables():
                 stem = experiment.candidate(spec.stem)
             else:

@@ -13,7 +13,7 @@ from gatelab.jobs.plan.book import NOTHING, Answer, Waits, waits_of
 from gatelab.store.content import draw, fold
 from gatelab.store.data.rows import Row, with_option_targets
 from gatelab.store.errors import LabError
-from gatelab.store.lab.schema import CONTENT_FREE, Prompted
+from gatelab.store.lab.candidates import CONTENT_FREE, Prompted
 from gatelab.store.records import LEAST_PROBABILITY, Option, normalised, top_option
 
 if TYPE_CHECKING:

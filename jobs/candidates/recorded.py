@@ -11,7 +11,7 @@ from gatelab.store.data.rows import Row
 from gatelab.store.data.sidecars import RecordedAnswers, order_key
 from gatelab.store.db.answers import latest_replies
 from gatelab.store.errors import LabError
-from gatelab.store.lab.schema import Recorded
+from gatelab.store.lab.candidates import Recorded
 
 ABSTAIN = "abstain"
 _MISSING = Answer(cause="no recorded answer")

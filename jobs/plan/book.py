@@ -20,7 +20,7 @@ from gatelab.backends.protocol import Progress, Request
 from gatelab.store.content import digest
 from gatelab.store.db.answers import Stored, last_answer_id, latest_replies
 from gatelab.store.db.runs import Window
-from gatelab.store.lab.schema import Bench
+from gatelab.store.lab.gates import Bench
 from gatelab.store.records import Reply
 
 PENDING = "not asked yet"

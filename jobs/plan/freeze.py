@@ -21,20 +21,20 @@ from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.extras import install_command
 from gatelab.store.files import read_text, users_path
-from gatelab.store.lab import schema
+from gatelab.store.lab.candidates import Decision, Prompted, Python, Rule
 from gatelab.store.lab.fields import Table
 from gatelab.store.lab.generative import Corpus, Judges, Lora, Written
 from gatelab.store.lab.models import OwnModel, Place
 from gatelab.store.lab.references import closure, refusal
+from gatelab.store.lab.schema import Lab
+from gatelab.store.lab.training import Encoder, TwoStage
 
 
-def freeze(root: Path, lab: schema.Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:
+def freeze(root: Path, lab: Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:
     return with_rows(surroundings(root, lab, lambda: datasets.seals, db, names), root, lab, datasets, db)
 
 
-def surroundings(
-    root: Path, lab: schema.Lab, seals: Callable[[], Seals], db: Database, names: Iterable[str]
-) -> Snapshot:
+def surroundings(root: Path, lab: Lab, seals: Callable[[], Seals], db: Database, names: Iterable[str]) -> Snapshot:
     """Return all but the rows: the part that is quick to read however large the data is."""
     # All data, since whatever is fitted is checked against every held-out row.
     needed = closure(lab, names) | lab.data.keys() | lab.evict.keys() | lab.templates().keys()
@@ -52,9 +52,7 @@ def surroundings(
 
 
 class _Freezer:
-    def __init__(
-        self, root: Path, lab: schema.Lab, seals: Callable[[], Seals], snapshot: Snapshot, db: Database
-    ) -> None:
+    def __init__(self, root: Path, lab: Lab, seals: Callable[[], Seals], snapshot: Snapshot, db: Database) -> None:
         self._root = root
         self._names = lab.tables()
         self._seals = seals
@@ -79,15 +77,15 @@ class _Freezer:
                 snapshot.texts[file] = read_text(self._path(file)).strip()
                 if not snapshot.texts[file]:
                     raise LabError(f"{file} is empty. Write it, or leave it out for the built-in one.")
-            case schema.Encoder(base=str(base)) | schema.TwoStage(base=str(base)):
+            case Encoder(base=str(base)) | TwoStage(base=str(base)):
                 self._weights(base)
-            case schema.Prompted():
+            case Prompted():
                 snapshot.texts |= {block: read_text(self._path(block)).strip() for block in table.system}
-            case schema.Python():
+            case Python():
                 snapshot.texts[table.file] = _defining(self._path(table.file), table.function.rpartition(":")[2])
-            case schema.Rule() if table.stem not in self._names:
+            case Rule() if table.stem not in self._names:
                 self._weights(table.stem)
-            case schema.Decision():
+            case Decision():
                 snapshot.manifests[name] = Manifest.read(self._path(table.path))
                 snapshot.weights[table.path] = local_weights(self._path(table.path), self._remember)
 

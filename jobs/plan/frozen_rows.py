@@ -15,17 +15,20 @@ from gatelab.store.data.rows import pick_split
 from gatelab.store.data.sidecars import read_operations, read_options, read_recorded
 from gatelab.store.errors import LabError
 from gatelab.store.files import users_path
-from gatelab.store.lab import schema
+from gatelab.store.lab.candidates import Recorded, Rule
 from gatelab.store.lab.fields import Table, split_source
 from gatelab.store.lab.generative import Corpus
 from gatelab.store.lab.references import refusal, underlying_data
+from gatelab.store.lab.rows import Choice, Data
+from gatelab.store.lab.schema import Lab
+from gatelab.store.lab.training import Learns
 from gatelab.store.records import Option
 
 FROM_ROWS = {"data", "test_only", "sealed", "nearly_sealed", "documents", "options", "operations", "recorded"}
 """The fields that `with_rows` fills. They follow from the lab, its lock, its corpora and its `row_files`."""
 
 
-def for_each_table(lab: schema.Lab, attach: Callable[[str, Table], None]) -> None:
+def for_each_table(lab: Lab, attach: Callable[[str, Table], None]) -> None:
     for section, name, table in lab.entries():
         try:
             attach(name, table)
@@ -33,23 +36,23 @@ def for_each_table(lab: schema.Lab, attach: Callable[[str, Table], None]) -> Non
             raise refusal(f"[{section}.{name}]", error) from None
 
 
-def row_files(root: Path, lab: schema.Lab) -> dict[str, Path]:
+def row_files(root: Path, lab: Lab) -> dict[str, Path]:
     """By the name of the table that reads each."""
 
     def file_of(table: Table) -> str | None:
         match table:
-            case schema.Data() | schema.Recorded():
+            case Data() | Recorded():
                 return table.path
-            case schema.Rule() | schema.Learns():
+            case Rule() | Learns():
                 return table.table
-            case schema.Choice(options=str(source)) if split_source(source)[0] not in lab.data:
+            case Choice(options=str(source)) if split_source(source)[0] not in lab.data:
                 return source
         return None
 
     return {name: users_path(root, file) for name, table in lab.tables().items() if (file := file_of(table))}
 
 
-def with_rows(snapshot: Snapshot, root: Path, lab: schema.Lab, datasets: Datasets, db: Database) -> Snapshot:
+def with_rows(snapshot: Snapshot, root: Path, lab: Lab, datasets: Datasets, db: Database) -> Snapshot:
     suites = [suite for gate in lab.gates.values() for suite in gate.suites]
     suites += [spec.choosing(name)[0].name for name, spec in lab.train.items() if spec.select]
     scored = {underlying_data(lab, lab.suites[suite].data) for suite in suites if not lab.suites[suite].in_sample}
@@ -60,15 +63,15 @@ def with_rows(snapshot: Snapshot, root: Path, lab: schema.Lab, datasets: Dataset
 
     def attach(name: str, table: Table) -> None:
         match table:
-            case schema.Rule() | schema.Learns() if name in files:
+            case Rule() | Learns() if name in files:
                 snapshot.operations[name] = [
                     each._replace(examples=tuple(text for text in each.examples if text not in datasets.seals))
                     for each in read_operations(files[name])
                 ]
-            case schema.Choice():
+            case Choice():
                 options = read_options(files[name]) if name in files else _options(table, snapshot)
                 snapshot.options[name] = _checked(options)
-            case schema.Recorded() if name in files:
+            case Recorded() if name in files:
                 open_ids = {row.id for dataset in data.values() for row in dataset.rows}
                 snapshot.recorded[name] = {
                     order: {row_id: answer for row_id, answer in answers.items() if row_id in open_ids}
@@ -87,7 +90,7 @@ def with_rows(snapshot: Snapshot, root: Path, lab: schema.Lab, datasets: Dataset
     return snapshot
 
 
-def _options(choice: schema.Choice, snapshot: Snapshot) -> list[Option]:
+def _options(choice: Choice, snapshot: Snapshot) -> list[Option]:
     if isinstance(choice.options, dict):
         return [Option(name.strip(), description.strip()) for name, description in choice.options.items()]
     name, split = split_source(choice.options)

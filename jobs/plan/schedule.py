@@ -6,7 +6,7 @@ from functools import cache
 from gatelab.backends.models import Endpoint
 from gatelab.backends.protocol import Request
 from gatelab.jobs.plan.book import JUDGE, Book, Need, Work
-from gatelab.store.lab.schema import Bench
+from gatelab.store.lab.gates import Bench
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_CHOICE = 10

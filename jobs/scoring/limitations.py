@@ -17,10 +17,10 @@ from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.training import Training
 from gatelab.store.content import bare_words, digest
 from gatelab.store.errors import listing
+from gatelab.store.lab.candidates import Rule
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import closure, underlying_data, writing_family
-from gatelab.store.lab.schema import Rule
 from gatelab.store.lockfile import LockFile
 
 _WIDE = 0.1

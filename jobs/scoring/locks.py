@@ -10,9 +10,9 @@ from gatelab.store.data.datasets import cuts_key
 from gatelab.store.db.runs import looks_at
 from gatelab.store.errors import LabError
 from gatelab.store.lab.fields import split_source
+from gatelab.store.lab.gates import ChoiceSuite
 from gatelab.store.lab.generative import KeyedSuite
 from gatelab.store.lab.references import writing_family
-from gatelab.store.lab.schema import ChoiceSuite
 from gatelab.store.lockfile import GateLock, LockFile, Seal, Try
 
 _DIGEST = "sha256:"

@@ -11,8 +11,8 @@ from gatelab.jobs.scoring.suites import Sitting, tag_of
 from gatelab.jobs.stats.intervals import Groups
 from gatelab.store.data.rows import groups_of
 from gatelab.store.lab.criteria import PER_TAG
+from gatelab.store.lab.gates import ChoiceSuite
 from gatelab.store.lab.generative import KeyedSuite, PairwiseSuite, WrittenSuite
-from gatelab.store.lab.schema import ChoiceSuite
 
 Metrics = dict[str, Sequence[Sample]]
 _COUNTED = {

@@ -22,8 +22,9 @@ from gatelab.store.data.rows import groups_of
 from gatelab.store.db.runs import Run
 from gatelab.store.lab.criteria import MetricName
 from gatelab.store.lab.expansion import ON
+from gatelab.store.lab.gates import ChoiceSuite
 from gatelab.store.lab.references import headline_metric
-from gatelab.store.lab.schema import ChoiceSuite, Lab
+from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import BestLearned, LockFile
 
 

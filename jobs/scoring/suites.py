@@ -14,8 +14,8 @@ from gatelab.store.content import draw, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError
 from gatelab.store.lab.criteria import PER_OPTION, MetricName
+from gatelab.store.lab.gates import ChoiceSuite, Suite
 from gatelab.store.lab.generative import KeyedSuite
-from gatelab.store.lab.schema import ChoiceSuite, Suite
 
 STOPPED = "not asked, as it could no longer pass"
 

@@ -17,7 +17,7 @@ from gatelab.store.folder import machine_folder
 
 if TYPE_CHECKING:
     from gatelab.backends.machine.launches import Record
-    from gatelab.store.lab.schema import Evict  # the worker imports this module, and needs no lab file
+    from gatelab.store.lab.eviction import Evict  # the worker imports this module, and needs no lab file
 
 
 def occupant_lock(card: str) -> Path:

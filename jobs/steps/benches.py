@@ -11,7 +11,7 @@ from gatelab.backends.machine.memory import GB
 from gatelab.backends.measurement import Measurement
 from gatelab.backends.models import Model
 from gatelab.jobs.plan.book import Book
-from gatelab.store.lab.schema import Bench
+from gatelab.store.lab.gates import Bench
 
 # Further off, something stands between the server and the clock.
 _CLOCKS_AGREE = 0.05

@@ -24,7 +24,7 @@ from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError
 from gatelab.store.files import write_json_lines
 from gatelab.store.folder import LAB_FILE
-from gatelab.store.lab import schema
+from gatelab.store.lab.candidates import Prompted, Python, Rule
 from gatelab.store.lab.fields import Table
 from gatelab.store.lab.models import Place
 
@@ -62,7 +62,7 @@ class Exporter:
         table = _settings(spec) if spec else {}
         if isinstance(candidate, PromptedCandidate):
             self._add_model(candidate.model)
-            if not isinstance(spec, schema.Prompted):
+            if not isinstance(spec, Prompted):
                 return
             table |= self._prompt(candidate, spec)
         elif isinstance(candidate, TrainedCandidate | DecisionCandidate):
@@ -73,9 +73,9 @@ class Exporter:
             if not self._for_service:
                 raise LabError(f"{name!r} is recorded, so it cannot answer outside the lab. Export another.")
             table = {"kind": "recorded", "column": name}  # the promotion supplies its answers
-        elif isinstance(spec, schema.Python):
+        elif isinstance(spec, Python):
             table["function"] = self._function(name, spec)
-        elif isinstance(spec, schema.Rule):
+        elif isinstance(spec, Rule):
             table |= self._rule(name, spec)
         elif isinstance(candidate, Composition) and candidate.spec.calibrate and self._choice:
             del table["calibrate"], table["max_miss"]
@@ -144,7 +144,7 @@ class Exporter:
         embedder = _pinned(self._snapshot.weights[spec.embedder])
         self._tables["corpora"][name] = kept | {"file": f"{name}.db", "embedder": embedder}
 
-    def _prompt(self, candidate: PromptedCandidate, spec: schema.Prompted) -> dict[str, Any]:
+    def _prompt(self, candidate: PromptedCandidate, spec: Prompted) -> dict[str, Any]:
         table: dict[str, Any] = {"system": [f"{candidate.name}-{number + 1}.md" for number in range(len(spec.system))]}
         for block, file in zip(spec.system, table["system"], strict=True):
             (self._folder / file).write_text(self._snapshot.texts[block] + "\n", encoding="utf-8")
@@ -157,7 +157,7 @@ class Exporter:
                 self._tables["data"][table[key]] = {"path": self._table_file(table[key], records)}
         return table
 
-    def _rule(self, name: str, spec: schema.Rule) -> dict[str, Any]:
+    def _rule(self, name: str, spec: Rule) -> dict[str, Any]:
         records = (
             {
                 "operation": op.name,
@@ -170,7 +170,7 @@ class Exporter:
         stem = spec.stem if spec.stem in self._experiment.lab.tables() else _pinned(self._snapshot.weights[spec.stem])
         return {"table": self._table_file(name, records), "stem": stem}
 
-    def _function(self, name: str, spec: schema.Python) -> str:
+    def _function(self, name: str, spec: Python) -> str:
         file = f"{name}.py"
         if self._for_service:  # it goes on running beside the files that it reads
             file = os.path.relpath(self._experiment.folder.root / spec.file, self._folder)

@@ -20,7 +20,8 @@ from gatelab.store.db.connection import remember
 from gatelab.store.errors import suggest
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.references import refusal
-from gatelab.store.lab.schema import DecisionTraining, EncoderSettings, Lab, TwoStage, Words
+from gatelab.store.lab.schema import Lab
+from gatelab.store.lab.training import DecisionTraining, EncoderSettings, TwoStage, Words
 from gatelab.store.lab.variation import Varied
 
 if TYPE_CHECKING:

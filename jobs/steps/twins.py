@@ -7,7 +7,7 @@ from gatelab.jobs.plan.book import Waits, waits_of
 from gatelab.store.content import bare_words, draw
 from gatelab.store.data.rows import Row
 from gatelab.store.data.seals import Seals
-from gatelab.store.lab.schema import Labels
+from gatelab.store.lab.rows import Labels
 from gatelab.store.records import Option
 
 if TYPE_CHECKING:

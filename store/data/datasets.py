@@ -19,7 +19,8 @@ from gatelab.store.data.tables import Sheet
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.files import users_path
 from gatelab.store.lab.references import refusal
-from gatelab.store.lab.schema import Data, Lab
+from gatelab.store.lab.rows import Data
+from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import LockFile, Seal
 
 

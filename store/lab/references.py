@@ -8,10 +8,12 @@ from pathlib import Path
 from gatelab.store.content import fold
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.folder import LAB_FILE
+from gatelab.store.lab.candidates import Person, Recorded
 from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, Criterion, MetricName
 from gatelab.store.lab.fields import Role, split_source
+from gatelab.store.lab.gates import Gate
 from gatelab.store.lab.generative import Written
-from gatelab.store.lab.schema import Gate, Lab, Person, Recorded
+from gatelab.store.lab.schema import Lab
 from gatelab.store.lab.variation import ARM
 
 _SECTIONS: dict[Role, tuple[str, ...]] = {

@@ -6,15 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from gatelab.store.lab.candidates import (
-    CONTENT_FREE,
     Candidate,
-    Compose,
-    Decision,
-    Person,
-    Prompted,
-    Python,
-    Recorded,
-    Rule,
 )
 from gatelab.store.lab.eviction import Evict
 from gatelab.store.lab.expansion import expand
@@ -23,7 +15,7 @@ from gatelab.store.lab.fields import (
     Table,
     split_source,
 )
-from gatelab.store.lab.gates import Bench, ChoiceSuite, Gate, Suite
+from gatelab.store.lab.gates import Bench, Gate, Suite
 from gatelab.store.lab.generative import (
     Calibration,
     Corpus,
@@ -33,40 +25,9 @@ from gatelab.store.lab.generative import (
     Template,
 )
 from gatelab.store.lab.models import LocalModel, Model
-from gatelab.store.lab.rows import Choice, Data, Labels, OverRows, Twins
-from gatelab.store.lab.training import DecisionTraining, Encoder, EncoderSettings, Learns, Training, TwoStage, Words
+from gatelab.store.lab.rows import Choice, Data, Labels
+from gatelab.store.lab.training import Training
 from gatelab.store.lab.variation import ARM, Cluster, Varied
-
-__all__ = [
-    "CONTENT_FREE",
-    "SECTIONS",
-    "Bench",
-    "Candidate",
-    "Choice",
-    "ChoiceSuite",
-    "Compose",
-    "Data",
-    "Decision",
-    "DecisionTraining",
-    "Encoder",
-    "EncoderSettings",
-    "Evict",
-    "Gate",
-    "Lab",
-    "Labels",
-    "Learns",
-    "OverRows",
-    "Person",
-    "Prompted",
-    "Python",
-    "Recorded",
-    "Rule",
-    "Suite",
-    "Training",
-    "Twins",
-    "TwoStage",
-    "Words",
-]
 
 SECTIONS = (
     *("data", "corpora", "choices", "models", "surfaces", "candidates", "labels", "families", "train"),

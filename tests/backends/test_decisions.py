@@ -10,7 +10,7 @@ from gatelab.backends.local.decisions.memory import Footprint
 from gatelab.backends.local.encoding import TextEncoder
 from gatelab.backends.machine.weights import Weights, resolve_weights
 from gatelab.backends.protocol import Frame
-from gatelab.store.lab.schema import Encoder, TwoStage
+from gatelab.store.lab.training import Encoder, TwoStage
 from gatelab.store.records import Option
 from support import MINILM, ROOT
 

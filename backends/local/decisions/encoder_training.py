@@ -17,7 +17,7 @@ from gatelab.backends.local.loading import DEVICE
 from gatelab.backends.machine.cards import best_dtype
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
-from gatelab.store.lab.schema import EncoderSettings
+from gatelab.store.lab.training import EncoderSettings
 from gatelab.store.records import Option
 
 _EPOCHS = 3

@@ -7,7 +7,7 @@ from gatelab.backends.local.decisions.chain import branch_options, link_folder
 from gatelab.backends.local.decisions.manifest import MANIFEST, Link, Manifest
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
-from gatelab.store.lab.schema import DecisionTraining, EncoderSettings, TwoStage
+from gatelab.store.lab.training import DecisionTraining, EncoderSettings, TwoStage
 from gatelab.store.records import Option
 
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from gatelab.backends.elsewhere.steps import OUR_LIBRARIES, TORCH_LIBRARIES, Step, within_reach
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
-from gatelab.store.lab.schema import DecisionTraining
+from gatelab.store.lab.training import DecisionTraining
 from gatelab.store.records import Option
 
 _Job = tuple[DecisionTraining, Weights | None, list[Option], list[tuple[str, str]]]
