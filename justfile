@@ -219,9 +219,9 @@ lint:
 clinc *args:
     @{{ quote(bin / "python") }} -P {{ quote(justfile_directory() / "benchmarks/clinc_lab.py") }} "$@"
 
-# Kill a lab's processes at random, and check that nothing is lost
+# Kill a lab's processes at random, 200 times, and check that nothing changes: soak [--kills N] [--seed N]
 soak *args:
-    .venv/bin/python -P tests/soak.py "$@"
+    .venv/bin/pytest -m long tests/test_soak.py -s --timeout 0 --kills 200 "$@"
 
 # Time gatelab beside its peers
 benchmark *args:

@@ -222,7 +222,7 @@ def judged(scratch: Path, seed: int) -> Iterator[Race]:
     manners = {"brief": "Answer in one sentence.", "blunt": "Be blunt and brief.", "kind": "Be kind and brief."}
     candidates = {name: {"kind": "prompted", "model": "m", "system": ["notes.md", f"{name}.md"]} for name in manners}
     tables = {"models": {"m": {"backend": "transformers", "weights": SMALL}}, "candidates": candidates}
-    tables |= _gate({"kind": "keyed", "judge": "m", "max_tokens": most}, "s.match >= 0%", *manners)
+    tables |= _gate({"kind": "keyed", "judge": "m", "reasoning": False, "max_tokens": most}, "s.match >= 0%", *manners)
 
     blocks = manners | {"notes": workloads.long_system_prompt()}
     new_lab = partial(Lab, scratch, tables, rows, {f"{name}.md": text for name, text in blocks.items()})
