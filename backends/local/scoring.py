@@ -15,7 +15,7 @@ from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.local.reach import FULL, SLIDING, sliding_layers
 
 # A tree's attention is quadratic in the pass, which a GPU can afford and a CPU cannot.
-PASS_TOKENS = 2048 if ON_GPU else 256
+PASS_TOKENS = 2048 if ON_GPU else 192
 
 
 class Prompt(NamedTuple):

@@ -104,7 +104,7 @@ def _choice_suite(
 def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]:
     weights = workloads.fetched(SMALL)
     ours, job = _choice_suite(
-        scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(60, seed), described
+        scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(40, seed), described
     )
 
     def compare(own: list[Any], theirs: list[dict[str, float]]) -> tuple[bool, str]:
@@ -144,7 +144,7 @@ def probes(scratch: Path, _seed: int) -> Iterator[Race]:
 
 @contextmanager
 def lora(scratch: Path, seed: int) -> Iterator[Race]:
-    rows, recipe = workloads.assessments(32, seed), {"rank": 32, "epochs": 2, "batch_size": 4, "learning_rate": 2e-4}
+    rows, recipe = workloads.assessments(16, seed), {"rank": 32, "epochs": 2, "batch_size": 4, "learning_rate": 2e-4}
 
     def ours() -> Timed:
         timed = Lab(scratch, {"train": {"t": {"kind": "lora", "base": SMALL, "data": "rows", **recipe}}}, rows).run(

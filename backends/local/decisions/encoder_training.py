@@ -2,7 +2,7 @@
 
 import math
 import random
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -12,9 +12,9 @@ from gatelab.backends.local.decisions import memory
 from gatelab.backends.local.decisions.encoder import EncoderUnit
 from gatelab.backends.local.decisions.layers import FrozenBase, train_only_top
 from gatelab.backends.local.decisions.manifest import Link
+from gatelab.backends.local.decisions.precision import WorkingCopies, clip_gradients, precision
 from gatelab.backends.local.encoding import Encoded
-from gatelab.backends.local.loading import DEVICE
-from gatelab.backends.machine.cards import best_dtype
+from gatelab.backends.local.loading import DEVICE, ON_GPU
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
 from gatelab.store.lab.training import EncoderSettings
@@ -30,10 +30,8 @@ _TOP_LAYERS_FACTOR = 4
 _HEAD_RATE = 2e-3
 _WARM_UP = 0.1
 _BATCHES_SORTED_TOGETHER = 8
-
-
-def _precision() -> AbstractContextManager[object]:
-    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=best_dtype() == "bfloat16")
+# Up to this many tokens, plain products train faster on a CPU than the fused kernel, and keep little more.
+_SHORT_ROW = 128
 
 
 def fit_encoder(
@@ -53,7 +51,9 @@ def fit_encoder(
     try:
         training = _Training(EncoderUnit(base, len(branches), settings.reads_options, settings.max_length), settings)
         rows = training.encode(texts, branches)
-        footprint = memory.measure_footprint(training.unit, rows, settings.batch_size, baseline, _precision)
+        if not ON_GPU and all(len(row.tokens) <= _SHORT_ROW for row in rows):
+            training.unit.encoder.model.set_attn_implementation("eager")
+        footprint = memory.measure_footprint(training.unit, rows, settings.batch_size, baseline, precision)
         top_layers = min(settings.top_layers, footprint.layers) if settings.top_layers else footprint.most_layers(limit)
         link.layers_trained, link.memory_estimate = top_layers, footprint.peak(top_layers)
         link.rows_cut = sum(row.cut for row in rows)
@@ -67,7 +67,7 @@ def fit_encoder(
             link.memory_peak = memory.peak_so_far(baseline)
             if link.memory_peak > limit:
                 raise memory.over_limit(limit, f"Training took {memory.gigabytes(link.memory_peak)}")
-            memory.release_free_memory(footprint.peak(top_layers))
+            memory.release_free_memory(footprint.peak(top_layers), limit)
             progress(done, total, note)
 
         train_only_top(training.unit.encoder.model, top_layers)
@@ -114,10 +114,11 @@ class _Training:
             if top_layers:
                 progress(0, total, "running the frozen layers")
                 self._frozen = FrozenBase(self.unit.encoder, top_layers)
-                with _precision():
+                with precision():
                     self._frozen.run_once(rows)
                 stack.enter_context(self._frozen.replaying())
             optimizer, schedule = self._optimizer(total)
+            copies = stack.enter_context(WorkingCopies(model))
             model.train()
             for epoch in range(epochs):
                 if epoch and self.unit.reads_options and not top_layers:
@@ -127,9 +128,11 @@ class _Training:
                     wanted = torch.tensor([labels[index] for index in batch], device=DEVICE)
                     loss = nn.functional.cross_entropy(self._logits(rows, batch), wanted)
                     loss.backward()
-                    nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], 1.0)
+                    clip_gradients(weight for group in optimizer.param_groups for weight in group["params"])
                     optimizer.step()
-                    optimizer.zero_grad()
+                    copies.refresh()
+                    model.zero_grad()
+                    self.unit.head.zero_grad()
                     schedule.step()
                     losses.append(loss.item())
                     progress(step, total, f"epoch {epoch + 1} of {epochs}, loss {losses[-1]:.4f}")
@@ -144,7 +147,7 @@ class _Training:
     def _logits(self, rows: list[Encoded], batch: list[int]) -> torch.Tensor:
         if self._frozen:
             self._frozen.batch = batch
-        with _precision():
+        with precision():
             return self.unit.logits([rows[index] for index in batch])
 
     def _optimizer(self, total: int) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LambdaLR]:

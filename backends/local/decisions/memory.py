@@ -52,9 +52,12 @@ def cap_allocator(limit: int, baseline: int) -> None:
         torch.cuda.set_per_process_memory_fraction(min(1.0, (limit - baseline) / card_size()))
 
 
-def release_free_memory(estimate: int) -> None:
-    """Batches of ever-changing lengths leave holes in the heap, which would soon double the process."""
-    if not ON_GPU and in_use() > _TRIM_ABOVE * estimate and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+def release_free_memory(estimate: int, limit: int) -> None:
+    """Batches of ever-changing lengths leave holes in the heap, which would soon double the process.
+
+    Getting the pages back costs the next step time, so this waits until they are too many.
+    """
+    if not ON_GPU and in_use() > min(estimate, _TRIM_ABOVE * limit) and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 

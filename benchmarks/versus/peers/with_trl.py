@@ -8,18 +8,22 @@ from types import SimpleNamespace
 from datasets import Dataset
 from handover import perform
 from peft import LoraConfig
+from transformers import AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 
 def lora(job: SimpleNamespace) -> Callable[[], object]:
     runpy.run_path(job.gatelabs_attention)  # which registers it
-    pairs = [
-        {
-            "prompt": [{"role": "user", "content": row["input"]}],
-            "completion": [{"role": "assistant", "content": row["target"]}],
-        }
-        for row in job.rows
-    ]
+    tokenizer = AutoTokenizer.from_pretrained(job.weights)
+
+    def tokenised(row: dict[str, str]) -> dict[str, list[int]]:
+        """Left to itself, it would also learn the line break after the end mark, which lowers its mean loss."""
+        asked = [{"role": "user", "content": row["input"]}]
+        prompt = tokenizer.apply_chat_template(asked, add_generation_prompt=True)["input_ids"]
+        completion = [*tokenizer.encode(row["target"]), tokenizer.eos_token_id]
+        return {"input_ids": prompt + completion, "completion_mask": [0] * len(prompt) + [1] * len(completion)}
+
+    pairs = list(map(tokenised, job.rows))
     config = SFTConfig(
         output_dir="out",
         model_init_kwargs={"dtype": job.dtype, "attn_implementation": job.settings["attention"]},
@@ -30,6 +34,7 @@ def lora(job: SimpleNamespace) -> Callable[[], object]:
         learning_rate=job.learning_rate,
         warmup_steps=0,
         max_length=None,
+        completion_only_loss=True,
         bf16=job.dtype == "bfloat16",
         use_cpu=job.device == "cpu",
         logging_steps=1,
