@@ -23,7 +23,7 @@ from gatelab.store.folder import LabFolder
 PEERS = Path(__file__).parent / "peers"
 PEERS_ENVIRONMENT = Path(__file__).parents[2] / "build/peers"
 _LOADED = re.compile(r"is ready\.$|^Training (on|the) ", re.MULTILINE)
-_LOOK_EVERY = 0.02
+_LOOK_EVERY = 0.04
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 

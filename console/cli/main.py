@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from gatelab.backends.machine.garbage import collect_seldom
 from gatelab.console.cli import governing, looking, queue, serving, starting, upkeep, using, work
 from gatelab.console.cli.common import say
 from gatelab.console.cli.names import CompletedText
@@ -30,6 +31,8 @@ def cli(context: click.Context, lab: Path) -> None:
 
         # Without the mouse, the terminal's own selection keeps working.
         Console(lab).run(mouse=False)
+    else:
+        collect_seldom()
 
 
 for _module in (starting, work, looking, using, serving, governing, queue, upkeep):

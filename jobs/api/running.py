@@ -22,7 +22,8 @@ from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import editing_lock
 
 Watcher = Callable[[list[Job]], None]
-_POLL = 0.03
+# Looking takes the core from a model that is using them all, so a long wait looks less often.
+_POLL_LEAST, _POLL_MOST, _POLL_SHARE = 0.01, 0.25, 0.005
 _MOST_ROUNDS = 3
 _RESUME_EVERY = 1.0
 
@@ -137,7 +138,7 @@ def jobs_of(workspace: Workspace, run: Run) -> list[Job]:
 
 def wait_for(workspace: Workspace, job_ids: list[int], watch: Watcher) -> None:
     """Return once the jobs are done, or raise what stopped them."""
-    resumed = time.monotonic()
+    resumed = began = time.monotonic()
     while True:
         jobs = jobs_by_id(workspace.db, job_ids)
         watch(jobs)
@@ -146,7 +147,7 @@ def wait_for(workspace: Workspace, job_ids: list[int], watch: Watcher) -> None:
         if time.monotonic() - resumed > _RESUME_EVERY:
             client.resume(workspace.folder, workspace.db)
             resumed = time.monotonic()
-        time.sleep(_POLL)
+        time.sleep(min(_POLL_LEAST + _POLL_SHARE * (time.monotonic() - began), _POLL_MOST))
     workspace.tidy()
     if failed := next((job for job in jobs if job.state == "failed"), None):
         kind = LabError if failed.status == LabError.exit_status else WorkError

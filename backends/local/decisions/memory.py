@@ -57,7 +57,11 @@ def release_free_memory(estimate: int, limit: int) -> None:
 
     Getting the pages back costs the next step time, so this waits until they are too many.
     """
-    if not ON_GPU and in_use() > min(estimate, _TRIM_ABOVE * limit) and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if (
+        not ON_GPU
+        and in_use() > min(estimate, _TRIM_ABOVE * limit)
+        and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None))
+    ):
         trim(0)
 
 
