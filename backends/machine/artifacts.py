@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gatelab.backends.machine.weights import Remember, Weights, file_hash
+from gatelab.backends.machine.weights import Remember, Weights, file_hash, file_hashes
 from gatelab.store.errors import LabError
 from gatelab.store.files import made_once
 
@@ -21,7 +21,8 @@ def made_artifact(final: Path, remember: Remember) -> Iterator[Path | None]:
         if staging:
             (staging / _LIST).unlink(missing_ok=True)  # a conversion may have copied its source's
             files = [file for file in sorted(staging.rglob("*")) if file.is_file()]
-            hashes = {file.relative_to(staging).as_posix(): file_hash(file, remember) for file in files}
+            names = [file.relative_to(staging).as_posix() for file in files]
+            hashes = dict(zip(names, file_hashes(files, remember), strict=True))
             (staging / _LIST).write_text(json.dumps(hashes))
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -190,8 +191,9 @@ def local_weights(path: Path, remember: Remember) -> Weights:
         if lost := next((part for part in files_of(path) if not part.is_file()), None):
             raise LabError(f"{lost} is missing. Restore it.")
         # Not resolved: the hub's cache links a file to a blob with another name.
-        return Weights(str(path.absolute()), digest([file_hash(part, remember) for part in files_of(path)]), False)
-    hashes = [(file.relative_to(path).as_posix(), file_hash(file, remember)) for file in files_of(path)]
+        return Weights(str(path.absolute()), digest(file_hashes(files_of(path), remember)), False)
+    files = files_of(path)
+    hashes = list(zip([file.relative_to(path).as_posix() for file in files], file_hashes(files, remember), strict=True))
     return Weights(str(path.resolve()), digest(hashes), on_hub=False)
 
 
@@ -203,6 +205,20 @@ def mark_of(path: Path) -> str:
 
 def file_hash(path: Path, remember: Remember) -> str:
     return remember(mark_of(path), partial(_hash_file, path))
+
+
+def file_hashes(files: list[Path], remember: Remember) -> list[str]:
+    """As `file_hash`, with the new ones side by side: one core hashes more slowly than a disk reads."""
+    marks, hashes = list(map(mark_of, files)), dict[str, str]()
+    for mark in marks:
+        with suppress(KeyError):
+            hashes[mark] = remember(mark, partial(hashes.__getitem__, mark))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        new = {
+            mark: pool.submit(_hash_file, file) for mark, file in zip(marks, files, strict=True) if mark not in hashes
+        }
+        hashes |= {mark: remember(mark, hashing.result) for mark, hashing in new.items()}
+    return [hashes[mark] for mark in marks]
 
 
 def _hash_file(path: Path) -> str:

@@ -14,7 +14,8 @@ from gatelab.jobs.stats.agreement import cohen_kappa
 from gatelab.jobs.stats.intervals import effective_rows, share_interval, wilson
 from gatelab.jobs.stats.paired import gain_interval, holm, sign_flip_p
 from gatelab.jobs.stats.repetition import repetition
-from gatelab.store.data.resemblance import grams, resembling
+from gatelab.store.content import bare_words
+from gatelab.store.data.resemblance import resembling
 from gatelab.store.lab.criteria import MetricName
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -125,6 +126,18 @@ def test_a_candidate_equal_to_the_control_is_seldom_promoted(groups):
 
 def test_ten_points_over_forty_groups_is_usually_promoted():
     assert promotion_rate(0.1, 40) >= 0.8
+
+
+def grams(text):
+    words = bare_words(text)
+    return {words[start : start + 5] for start in range(max(len(words) - 4, 1))}
+
+
+@given(*[st.lists(st.text("ab ?好", max_size=14), max_size=12)] * 2)
+@settings(deadline=None)
+def test_resemblance_of_any_short_texts(texts, others):
+    alike = [any(5 * len(grams(t) & grams(o)) >= 4 * len(grams(t) | grams(o)) for o in others) for t in texts]
+    assert resembling(texts, others) == [index for index, found in enumerate(alike) if found]
 
 
 def test_resemblance_finds_exactly_what_comparing_all_pairs_finds():
