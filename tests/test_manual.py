@@ -17,7 +17,7 @@ from support import ROOT
 FILES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 PAGES = {str(file.relative_to(ROOT)): file.read_text() for file in FILES}
 OF_THE_LAB_FILE = ("lab-file", "backends", "benches", "corpus", "families", "lora", "judges", "scaling")
-SHARED_FLAGS = {"--json", "--detach", "--priority", "--fresh", "--choice", "--write"}
+SHARED_FLAGS = {"--json", "--detach", "--priority", "--fresh", "--fail-fast", "--choice", "--write"}
 
 
 def code_in(text):
