@@ -4,7 +4,6 @@ Each peer is tried in several settings, and then takes turns with gatelab in its
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -71,9 +70,7 @@ def main(names: list[str], repeats: int, seed: int) -> int:
         raise SystemExit(f"There is no {min(unknown)}. Choose from: {', '.join(RACES)}, rerun.")
     if names != ["rerun"]:
         install_peers()
-    print(
-        f"On {usable_cards()[0].name}, {os.cpu_count()} cores, in {best_dtype()}. Medians of {repeats}, with the range."
-    )
+    print(f"On {usable_cards()[0].name}, in {best_dtype()}. Medians of {repeats}, with the range.")
     agreed = []
     for name in names or [*RACES, "rerun"]:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -104,7 +104,7 @@ def _choice_suite(
 def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]:
     weights = workloads.fetched(SMALL)
     ours, job = _choice_suite(
-        scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(40, seed), described
+        scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(60, seed), described
     )
 
     def compare(own: list[Any], theirs: list[dict[str, float]]) -> tuple[bool, str]:
@@ -154,7 +154,7 @@ def lora(scratch: Path, seed: int) -> Iterator[Race]:
         return replace(timed, result=report["loss_by_epoch"][-1], memory=report["memory_peak"])
 
     def compare(own: float, theirs: float) -> tuple[bool, str]:
-        return own < 1.05 * theirs, f"the last epoch's loss is {own:.3f} against {theirs:.3f}"
+        return abs(own / theirs - 1) < 0.05, f"the last epoch's loss is {own:.3f} against {theirs:.3f}"
 
     job = {"rows": rows, **recipe, **_on_this_machine(workloads.fetched(SMALL))}
     job["gatelabs_attention"] = find_spec("gatelab.backends.local.lora.attention").origin
