@@ -91,7 +91,9 @@ class Entrant:
         if metric.base != "win_rate":
             return list(product(self.by_seed(metric), other.by_seed(metric)[: 1 if in_service else None]))
         own = self if other.candidate is self.opponent else self.bout(other, metric.suite)
-        return [(samples, [Even()]) for samples in own.by_seed(metric)] if own.complete else []
+        # Its own sittings may be whole though a bout with another was never judged.
+        whole = own.complete and (own is self or not own.cut_short)
+        return [(samples, [Even()]) for samples in own.by_seed(metric)] if whole else []
 
     def bout(self, other: "Entrant", suite: str) -> "Entrant":
         others = [each.candidate for each in self.seeds[1:]]

@@ -1,6 +1,7 @@
 """Work that is skipped, because nothing has changed or no answer could matter, changes no verdict."""
 
 import json
+import re
 import shutil
 from unittest import mock
 
@@ -111,3 +112,26 @@ def test_fail_fast_spares_the_judge(lab, endpoint):
     endpoint.script = lambda body: json.dumps({"answer": "miss"}) if body["model"] == "judge" else "no"
     lab("gate", "g", "--fail-fast", status=1)
     assert len(endpoint.requests) == 60 + 16
+
+
+def test_a_bout_with_what_is_in_service_that_was_never_judged_eases_no_correction(lab, endpoint):
+    answers = {"old": "fair", "first": "fair too", "new": "good", "bad": "fair as well"}
+    lab.table(
+        "rows.csv",
+        [{"input": f"row {n}", "target": "key"} | answers | ({} if n else {"new": "fair"}) for n in range(10)],
+    )
+    suite = '[suites.s]\nkind = "pairwise"\ndata = "rows"\njudge = "judge"\n'
+    rivals = gate(["first", "bad"], ["s.win_rate > 50%"], "old")
+    lab.declare(ROWS, suite, recorded(*answers), endpoint.model("judge"), rivals)
+
+    def judge(body):
+        good = [word == "good" for word in re.findall(r"<answer-[AB]-\w+>\n(\w+)", last_text(body))]
+        return json.dumps({"reasoning": "So.", "answer": "AB"[good.index(True)] if any(good) else "tie"})
+
+    endpoint.script = judge
+    lab("gate", "g", status=1)
+    lab("promote", "g", "first", "--override", "to have one in service")
+    lab.edit('["first", "bad"]', '["first", "bad", "new"]')
+    hasty, whole = (lab("gate", "g", "--json", *flag).json["candidates"] for flag in (["--fail-fast"], []))
+    assert hasty["new"]["versus_service"] == whole["new"]["versus_service"]
+    assert hasty["bad"]["versus_service"] is None
