@@ -237,7 +237,8 @@ class Book:
         self._awaited[retriever.version] = frozenset([need])
 
     def done_in_this_run(self, key: str) -> Reply | None:
-        stored = self._look_up([key]).get(key)
+        """It is not noted as lasting, since what was done then may be due again."""
+        stored = latest_replies(self.db, [key], self.upto).get(key)
         return stored.reply if stored and stored.id > self.window.since else None
 
 

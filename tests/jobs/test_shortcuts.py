@@ -135,3 +135,14 @@ def test_a_bout_with_what_is_in_service_that_was_never_judged_eases_no_correctio
     hasty, whole = (lab("gate", "g", "--json", *flag).json["candidates"] for flag in (["--fail-fast"], []))
     assert hasty["new"]["versus_service"] == whole["new"]["versus_service"]
     assert hasty["bad"]["versus_service"] is None
+
+
+@pytest.mark.long
+def test_a_corpus_that_is_lost_after_its_first_refresh_is_made_again(lab, tiny):
+    (lab.root / "notes").mkdir()
+    lab.write("notes/cats.md", "Cats purr.")
+    lab.declare(f'[corpora.c]\npath = "notes"\nembedder = "{tiny}"\nfile = "c.db"\n')
+    lab("run")
+    (lab.root / "c.db").unlink()
+    lab("run")
+    assert [job["kind"] for job in lab.jobs()] == ["refresh"] * 2
