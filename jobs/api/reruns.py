@@ -67,8 +67,9 @@ def latest_scorecard(workspace: Workspace, gate: str) -> Scorecard:
     workspace.close_finished_runs()
     run = latest_run(workspace.db, gate)
     kept = run and kept_report(workspace.db, run.goals)
-    if run and kept and kept.standing == _standing(workspace, run.snapshot, run.window.upto):
-        return _as_of(kept, run).gates[gate]
+    current = run and kept and kept.standing == _standing(workspace, run.snapshot, run.window.upto)
+    if run and kept and current and (card := _as_of(kept, run).gates.get(gate)):
+        return card
     held, run = latest_contest(workspace, gate)
     return scorecard(held, read_lock(workspace.folder), run)
 

@@ -146,3 +146,10 @@ def test_a_corpus_that_is_lost_after_its_first_refresh_is_made_again(lab, tiny):
     (lab.root / "c.db").unlink()
     lab("run")
     assert [job["kind"] for job in lab.jobs()] == ["refresh"] * 2
+
+
+def test_the_scorecard_of_a_step_that_is_no_gate_is_refused_though_its_report_is_kept(lab):
+    lab.table("rows.csv", [{"input": "a row", "target": "its answer"}])
+    lab.declare(ROWS, '[families.pairs]\nkind = "template"\ndata = "rows"\n')
+    lab("run")
+    assert "gate" in lab.refused("scorecard", "pairs")
