@@ -55,7 +55,8 @@ class Rerun:
         workspace, experiment = self._workspace, self._workspace.experiment(run)
         standing = _standing(workspace, run.snapshot, experiment.book.upto)
         report = run_report(workspace, run)
-        if experiment.book.holds_for_a_rerun:
+        # Where a fresh run stopped asking, a rerun would find the older answers.
+        if experiment.book.holds_for_a_rerun and not (run.window.fresh and experiment.snapshot.fail_fast):
             written = to_json(report, inf_nan_mode="constants").decode()
             kept = KeptReport(run.snapshot, self._inputs(experiment.snapshot), standing, written)
             keep_report(workspace.db, self._goals, kept)

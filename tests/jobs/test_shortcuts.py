@@ -153,3 +153,10 @@ def test_the_scorecard_of_a_step_that_is_no_gate_is_refused_though_its_report_is
     lab.declare(ROWS, '[families.pairs]\nkind = "template"\ndata = "rows"\n')
     lab("run")
     assert "gate" in lab.refused("scorecard", "pairs")
+
+
+def test_a_fresh_run_that_failed_fast_is_not_given_again(lab, endpoint):
+    probes(lab, 40, endpoint.model(extra="concurrency = 4"), gate(["hosted"], ["s.match >= 90%"]))
+    lab("gate", "g", status=1)
+    lab("gate", "g", "--fresh", "--fail-fast", status=1)
+    assert lab("gate", "g", "--fail-fast", "--json", status=1).json["candidates"]["hosted"]["unscored"] == {}
