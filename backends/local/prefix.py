@@ -1,8 +1,9 @@
 """Generation after a prefix that many prompts share: it is run once, and a batch holds one copy of its keys."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -25,10 +26,11 @@ def prefix_limit(model: Any) -> float:
 @contextmanager
 def after_prefix(model: Any, prefix: list[int]) -> Iterator[None]:
     """Within this, the model reads every sequence as if it came after the prefix. Positions must count that in."""
-    kept: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+    # A module may attend several times in a pass, as one that loops does.
+    kept: dict[nn.Module, list[tuple[Tensor, Tensor]]] = {}
 
     def keep(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Any:
-        kept[module] = key.contiguous(), value.contiguous()
+        kept.setdefault(module, []).append((key.contiguous(), value.contiguous()))
         return sdpa_attention_forward(module, query, key, value, *rest, **options)
 
     def always_a_mask(*arguments: Any, **options: Any) -> Any:
@@ -40,16 +42,17 @@ def after_prefix(model: Any, prefix: list[int]) -> Iterator[None]:
     model.set_attn_implementation(_NAME)
     try:
         model(input_ids=torch.tensor([prefix], device=DEVICE), logits_to_keep=1)
-        AttentionInterface.register(_NAME, partial(_attend, kept, sliding_layers(model)))
+        in_turn = {module: cycle(calls) for module, calls in kept.items()}
+        AttentionInterface.register(_NAME, partial(_attend, in_turn, sliding_layers(model)))
         AttentionMaskInterface.register(_NAME, always_a_mask)
         yield
     finally:
         model.set_attn_implementation("sdpa")
-        kept.clear()
+        AttentionInterface.register(_NAME, sdpa_attention_forward)  # which lets the keys go
 
 
 def _attend(
-    kept: dict[nn.Module, tuple[Tensor, Tensor]],
+    kept: Mapping[nn.Module, Iterator[tuple[Tensor, Tensor]]],
     windows: dict[int, int],
     module: Any,
     query: Tensor,
@@ -59,7 +62,7 @@ def _attend(
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    prefix_key, prefix_value = kept[module]
+    prefix_key, prefix_value = next(kept[module])
     length = prefix_key.shape[2]
     if windows and module.layer_idx in windows:  # the prefix gets what a token's own row leaves of the window
         room = windows[module.layer_idx] - sees_own.sum(-1, keepdim=True)

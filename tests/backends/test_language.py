@@ -131,6 +131,7 @@ architectures = pytest.mark.parametrize(
         ("gemma2", ATTENTION | {"sliding_window": 6, "final_logit_softcapping": 2.0}, float("inf")),
         ("gemma3_text", ATTENTION | {"sliding_window": 6, "layer_types": MIXED}, float("inf")),
         ("gemma4_text", ATTENTION | GEMMA_4 | {"sliding_window": 9}, float("inf")),
+        ("diffllama", ATTENTION, float("inf")),
         ("mistral", ATTENTION | {"sliding_window": 40}, 40),
         ("phi3", ATTENTION | PHI | {"sliding_window": 100}, 40),
         ("mamba", SMALL, 0),
