@@ -58,18 +58,18 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    sees_own: Tensor,
+    attention_mask: Tensor,
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     prefix_key, prefix_value = next(kept[module])
     length = prefix_key.shape[2]
     if windows and module.layer_idx in windows:  # the prefix gets what a token's own row leaves of the window
-        room = windows[module.layer_idx] - sees_own.sum(-1, keepdim=True)
+        room = windows[module.layer_idx] - attention_mask.sum(-1, keepdim=True)
         sees_prefix = torch.arange(length, 0, -1, device=DEVICE) <= room
     else:
-        sees_prefix = sees_own.new_ones(*sees_own.shape[:-1], length)
-    sees = torch.cat([sees_prefix, sees_own], -1)
+        sees_prefix = attention_mask.new_ones(*attention_mask.shape[:-1], length)
+    sees = torch.cat([sees_prefix, attention_mask], -1)
 
     if query.shape[2] > 1:
 
@@ -85,4 +85,4 @@ def _attend(
     scores = scores.mul_(scaling or query.shape[-1] ** -0.5).masked_fill_(~sees, -torch.inf)
     on_prefix, on_own = scores.softmax(-1).to(value.dtype).split([length, key.shape[2]], -1)
     mixed = torch.einsum("rkgp,kpd->rkgd", on_prefix, prefix_value[0]) + on_own @ value
-    return mixed.flatten(1, 2)[:, None], None
+    return mixed.flatten(1, 2)[:, None].contiguous(), None

@@ -115,6 +115,7 @@ def test_an_encoder_is_not_passed_off_as_a_language_model():
 
 SMALL = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
 ATTENTION = SMALL | {"intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 MIXED = ["sliding_attention", "full_attention"]
 
 
@@ -132,6 +133,8 @@ architectures = pytest.mark.parametrize(
         ("gemma3_text", ATTENTION | {"sliding_window": 6, "layer_types": MIXED}, float("inf")),
         ("gemma4_text", ATTENTION | GEMMA_4 | {"sliding_window": 9}, float("inf")),
         ("diffllama", ATTENTION, float("inf")),
+        ("afmoe", ATTENTION | EXPERTS | {"sliding_window": 6, "layer_types": MIXED}, float("inf")),
+        ("jetmoe", SMALL | {"intermediate_size": 48, "num_key_value_heads": 2, "kv_channels": 8}, float("inf")),
         ("mistral", ATTENTION | {"sliding_window": 40}, 40),
         ("phi3", ATTENTION | PHI | {"sliding_window": 100}, 40),
         ("mamba", SMALL, 0),

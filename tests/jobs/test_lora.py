@@ -70,7 +70,9 @@ def test_the_gradients_are_those_of_plain_peft(tiny):
 def test_attention_in_blocks_equals_sdpa_where_heads_share_keys():
     query, key, value = (torch.randn(2, heads, 300, 8) for heads in (6, 2, 2))
     layer = SimpleNamespace(is_causal=True, num_key_value_groups=3)
-    found = [transformers.AttentionInterface()[name](layer, query, key, value, None)[0] for name in (IN_BLOCKS, "sdpa")]
+    kernels = [transformers.AttentionInterface()[name] for name in (IN_BLOCKS, "sdpa")]
+    found = [kernel(layer, query, key, value, attention_mask=None)[0] for kernel in kernels]
+    assert kernels[0](layer, key, key, value, None)[0].is_contiguous()
     assert torch.allclose(*found, atol=1e-5)
 
 

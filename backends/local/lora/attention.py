@@ -15,12 +15,12 @@ _LONGEST = 1024
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, sees: Tensor | None, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
     length, groups = query.shape[2], query.shape[1] // key.shape[1]
     plain = module.is_causal and not options.get("dropout") and options.get("position_bias") is None
-    if sees is not None or not plain or length > _LONGEST:
-        return sdpa_attention_forward(module, query, key, value, sees, **options)
+    if attention_mask is not None or not plain or length > _LONGEST:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     # By rows, key heads, tokens, groups: a block's queries meet their key head in one product.
     queries = (query * (options.get("scaling") or query.shape[-1] ** -0.5)).unflatten(1, (-1, groups)).transpose(2, 3)
     later = torch.full((length, length), -torch.inf, dtype=value.dtype).triu(1)[:, None]
@@ -29,7 +29,7 @@ def _attend(
         start, end = end, end + block.shape[2]
         scores = (block.flatten(2, 3) @ key[:, :, :end].mT).unflatten(2, (-1, groups)) + later[start:end, :, :end]
         blocks.append(scores.flatten(2, 3).softmax(-1) @ value[:, :, :end])
-    return torch.cat(blocks, 2).unflatten(2, (-1, groups)).transpose(1, 2).flatten(2, 3), None
+    return torch.cat(blocks, 2).unflatten(2, (-1, groups)).transpose(1, 2).flatten(2, 3).contiguous(), None
 
 
 AttentionInterface.register(IN_BLOCKS, _attend)
