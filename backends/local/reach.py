@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
 FULL, SLIDING = "full_attention", "sliding_attention"
 
 
@@ -12,6 +14,9 @@ def sharing_limit(model: Any) -> float:
     layer_types = set(getattr(config, "layer_types", None) or ())
     stateful = getattr(model, "_is_stateful", False)
     if stateful or not getattr(model, "_supports_attention_backend", False) or layer_types - {FULL, SLIDING}:
+        return 0
+    # Doge makes a mask of its own, and a RoBERTa that is made a decoder counts positions from two.
+    if config.model_type in ("doge", "bert-generation", *MODEL_FOR_MASKED_LM_MAPPING_NAMES):
         return 0
     # Without layer types, nothing says which layers a window is for.
     window = None if layer_types else getattr(config, "sliding_window", None)

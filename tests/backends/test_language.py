@@ -137,6 +137,8 @@ architectures = pytest.mark.parametrize(
         ("jetmoe", SMALL | {"intermediate_size": 48, "num_key_value_heads": 2, "kv_channels": 8}, float("inf")),
         ("mistral", ATTENTION | {"sliding_window": 40}, 40),
         ("phi3", ATTENTION | PHI | {"sliding_window": 100}, 40),
+        ("doge", ATTENTION, 0),
+        ("roberta", SMALL | {"num_attention_heads": 4, "is_decoder": True}, 0),
         ("mamba", SMALL, 0),
         ("bloom", SMALL | {"n_head": 4}, 0),
         ("lfm2", ATTENTION | {"layer_types": ["conv", "full_attention"]}, 0),
