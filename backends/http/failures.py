@@ -23,8 +23,10 @@ class Failures:
     """Holds failures back until the endpoint shows that it works. If the job fails, they are never stored, and
     so are asked again as soon as it resumes."""
 
-    def __init__(self, place: str, sink: Sink) -> None:
-        self.any_answered = False
+    def __init__(self, place: str, sink: Sink, before: "Failures | None" = None) -> None:
+        """A job that asks in rounds carries on from the round `before`."""
+        self.any_answered: bool = before.any_answered if before else False
+        self._lost_in_a_row: int = before._lost_in_a_row if before else 0
         self._place = place
         self._sink = sink
         self._held: list[tuple[int, int, Outcome]] = []
@@ -38,13 +40,13 @@ class Failures:
             print(f"The endpoint said: {outcome.said}", flush=True)
         if reply.transient or (reply.cause == REFUSED and not self.any_answered):
             self._held.append((index, row, outcome))
-            lost = sum(held.reply.transient for _, _, held in self._held)
-            if lost + self._refused_rows() >= _MOST_IN_A_ROW:
+            self._lost_in_a_row += reply.transient
+            if self._lost_in_a_row + self._refused_rows() >= _MOST_IN_A_ROW:
                 raise self._giving_up()
             return
         self._sink(index, reply)
         if not outcome.said:
-            self.any_answered = True
+            self.any_answered, self._lost_in_a_row = True, 0
             self._release()
 
     def finish(self) -> None:
@@ -65,6 +67,6 @@ class Failures:
     def _giving_up(self) -> WorkError:
         reply, said = self._held[-1][2]
         return WorkError(
-            f"{self._place} failed {len(self._held)} requests in a row ({said or reply.cause}). "
+            f"{self._place} failed {max(len(self._held), self._lost_in_a_row)} requests in a row ({said or reply.cause}). "
             "Mend the server or the setting, then run the command again; the answers so far are kept."
         )

@@ -50,6 +50,7 @@ class OpenAIBackend(Backend):
         self.streams = spec.concurrency
         self.extra_body = spec.extra_body
         self._spec = spec
+        self._failures: Failures | None = None
         self._identity = Identity(self.connection)
         self._ollama = ollama.Ollama(self.connection)
 
@@ -75,7 +76,7 @@ class OpenAIBackend(Backend):
 
     async def _ask_all(self, requests: Sequence[Request], sink: Sink) -> None:
         queue = iter(self._in_runs(requests))
-        failures = Failures(f"{self.connection.place} {self._spec.url}", sink)
+        failures = self._failures = Failures(f"{self.connection.place} {self._spec.url}", sink, self._failures)
         async with self.connection.session() as session:
             try:
                 async with asyncio.TaskGroup() as lanes:

@@ -80,8 +80,9 @@ def _attend(
         return torch.cat([of_row(row) for row in range(len(query))]), None
 
     # One token a row: all the rows' queries meet the prefix in one product. r, k, g: rows, key heads, their groups.
-    queries = query[:, :, 0].unflatten(1, (key.shape[1], -1))
-    scores = torch.cat([torch.einsum("rkgd,kpd->rkgp", queries, prefix_key[0]), queries @ key.mT], -1).float()
+    # The scores are in fp32: keys with a large bias give scores that bf16 could not tell apart.
+    queries = query[:, :, 0].unflatten(1, (key.shape[1], -1)).float()
+    scores = torch.cat([torch.einsum("rkgd,kpd->rkgp", queries, prefix_key[0].float()), queries @ key.float().mT], -1)
     scores = scores.mul_(scaling or query.shape[-1] ** -0.5).masked_fill_(~sees, -torch.inf)
     on_prefix, on_own = scores.softmax(-1).to(value.dtype).split([length, key.shape[2]], -1)
     mixed = torch.einsum("rkgp,kpd->rkgd", on_prefix, prefix_value[0]) + on_own @ value

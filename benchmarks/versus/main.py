@@ -16,6 +16,7 @@ from timing import Timed, install_peers
 from gatelab.backends.machine.cards import best_dtype, usable_cards
 
 _STORED_ANSWERS = 100_000
+_MEMORY_SHARE = 0.7
 
 
 def spread(values: Sequence[float], unit: str) -> str:
@@ -47,6 +48,7 @@ def hold(race: Race, repeats: int) -> bool:
     if race.memory:
         shares = [own.memory / theirs.memory for own, theirs in pairs]
         print(f"  memory: {pairs[0][0].memory / 2**30:.2f} GB, which is {spread(shares, '')} of the peer's")
+        print(f"  that {'meets' if median(shares) <= _MEMORY_SHARE else 'MISSES'} the target ({_MEMORY_SHARE})")
     found = [race.compare(own.result, theirs.result) for own, theirs in pairs]
     agrees, how = min(found)
     print(f"  results {'agree' if agrees else 'DISAGREE'}: {how}")

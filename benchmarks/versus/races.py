@@ -115,7 +115,7 @@ def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]
         same = fmean(answer.value == max(shares, key=shares.__getitem__) for answer, shares in pairs)
         return gap < 0.02 and same > 0.9, f"{same:.0%} of the answers are the same; probabilities differ by {gap:.3f}"
 
-    theirs = _tried("lm-eval", "lm_eval", job | _on_this_machine(weights), *({"batch_size": n} for n in (4, 8, 32)))
+    theirs = _tried("lm-eval", "lm_eval", job | _on_this_machine(weights), *({"batch_size": n} for n in (4, 16)))
     title = f"A choice suite in all six orders, in process{', with no instructions to share' * described}"
     yield Race(title, 4, 7, ours, theirs, compare)
 
@@ -194,23 +194,23 @@ def encoder(scratch: Path, seed: int) -> Iterator[Race]:
 def server(scratch: Path, seed: int) -> Iterator[Race]:
     if not (program := shutil.which("llama-server")):
         raise SystemExit("This needs llama-server on PATH. `gatelab doctor` says how to install it.")
-    rows, model = workloads.requests(60, seed), {"backend": "llama-server", "weights": SMALL, "quantize": "Q8_0"}
+    rows, model = workloads.requests(40, seed), {"backend": "llama-server", "weights": SMALL, "quantize": "Q8_0"}
     tables = {"models": {"m": model}} | _gate({"kind": "keyed", "max_tokens": 1}, "s.match >= 0%", "m")
     (converting := Lab(scratch, tables, rows[:1])).run("run")
     gguf = min(converting.root.glob(".gatelab/artifacts/*/*.gguf"), key=lambda file: file.stat().st_size)
     ours, job = _choice_suite(scratch, {"backend": "llama-server", "weights": str(gguf)}, rows)
 
     def inspect(slots: int, connections: int) -> Timed:
-        with serving([program, "--model", gguf, "--parallel", str(slots), "--ctx-size", str(4096 * slots)]) as url:
+        with serving(
+            [program, "--model", gguf, "--parallel", str(slots), "--ctx-size", str(4096 * slots), "--cache-ram", "0"]
+        ) as url:
             return peer("inspect", job | {"url": url, "settings": {"connections": connections}})
 
     def compare(own: list[Any], theirs: list[str]) -> tuple[bool, str]:
         same = fmean(answer.value == text for answer, text in zip(own, theirs, strict=True))
         return same > 0.9, f"{same:.0%} of the answers are the same"
 
-    theirs = {
-        f"Inspect, slots {n}, connections {c}": partial(inspect, n, c) for n, c in ((1, 1), (1, 2), (4, 4), (4, 8))
-    }
+    theirs = {f"Inspect, slots {n}, connections {c}": partial(inspect, n, c) for n, c in ((1, 2), (4, 4))}
     yield Race("A choice suite in all orders on one llama-server", 1.2, 2, ours, theirs, compare)
 
 

@@ -76,6 +76,16 @@ def test_attention_in_blocks_equals_sdpa_where_heads_share_keys():
     assert torch.allclose(*found, atol=1e-5)
 
 
+def test_attention_in_blocks_is_not_swamped_by_a_bias_on_the_keys():
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(1, 2, 200, 64).bfloat16() for _ in range(3))
+    query[..., 0], key[..., 0], layer = 90, 100, SimpleNamespace(is_causal=True)
+    own, sdpa = (
+        transformers.AttentionInterface()[name](layer, query, key, value, None)[0] for name in (IN_BLOCKS, "sdpa")
+    )
+    assert (own - sdpa).norm() < 0.02 * sdpa.norm()
+
+
 def test_a_resumed_run_and_one_short_of_memory_end_as_an_unbroken_one(tiny, tmp_path):
     report, unbroken = trained(tiny, tmp_path / "whole")
     assert (report.losses[-1] < report.losses[0], report.gradient_checkpointing) == (True, False)

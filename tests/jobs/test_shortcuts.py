@@ -160,3 +160,10 @@ def test_a_fresh_run_that_failed_fast_is_not_given_again(lab, endpoint):
     lab("gate", "g", status=1)
     lab("gate", "g", "--fresh", "--fail-fast", status=1)
     assert lab("gate", "g", "--fail-fast", "--json", status=1).json["candidates"]["hosted"]["unscored"] == {}
+
+
+@pytest.mark.parametrize(("fault", "rows", "status"), [(400, range(16, 36), 0), (500, range(100), 4)])
+def test_fail_fast_takes_an_endpoints_faults_as_a_plain_run_does(lab, endpoint, fault, rows, status):
+    probes(lab, 100, endpoint.model(extra="retries = 0\nconcurrency = 4"), gate(["hosted"], ["s.match >= 50%"]))
+    endpoint.script = lambda body: (fault, {}, {}) if int(last_text(body).split()[1]) in rows else last_text(body)
+    lab("gate", "g", "--fail-fast", status=status)

@@ -23,6 +23,8 @@ def _attend(
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     # By rows, key heads, tokens, groups: a block's queries meet their key head in one product.
     queries = (query * (options.get("scaling") or query.shape[-1] ** -0.5)).unflatten(1, (-1, groups)).transpose(2, 3)
+    # Softmax ignores what all keys have in common, and scores in bf16 could not hold it beside their differences.
+    key = key - key.detach().mean(2, keepdim=True)
     later = torch.full((length, length), -torch.inf, dtype=value.dtype).triu(1)[:, None]
     blocks, end = [], 0
     for block in queries.split(_BLOCK, 2):

@@ -7,14 +7,17 @@ from typing import Any
 
 import datasets
 from handover import perform
-from lm_eval import simple_evaluate
+from lm_eval.evaluator import evaluate
+from lm_eval.tasks import TaskManager
 
 
 def samples(model: Any, documents: list[dict[str, Any]], task: dict[str, Any], **options: Any) -> list[dict[str, Any]]:
     data = datasets.DatasetDict(test=datasets.Dataset.from_list(documents))
     task |= {"task": "suite", "custom_dataset": lambda **_: data, "test_split": "test"}
     task |= {"doc_to_text": "text", "doc_to_target": "target"}
-    found = simple_evaluate(model, tasks=[task], bootstrap_iters=0, **options)["samples"]["suite"]
+    # Its usual entry point would first index all its own tasks, and describe the environment.
+    tasks = TaskManager(include_defaults=False).load([task | {"num_fewshot": 0}])
+    found = evaluate(model, tasks, bootstrap_iters=0, **options)["samples"]["suite"]
     return sorted(found, key=lambda sample: sample["doc_id"])
 
 
