@@ -66,7 +66,8 @@ class Failures:
 
     def _giving_up(self) -> WorkError:
         reply, said = self._held[-1][2]
+        count = max(len(self._held), self._lost_in_a_row)
         return WorkError(
-            f"{self._place} failed {max(len(self._held), self._lost_in_a_row)} requests in a row ({said or reply.cause}). "
+            f"{self._place} failed {count} requests in a row ({said or reply.cause}). "
             "Mend the server or the setting, then run the command again; the answers so far are kept."
         )
