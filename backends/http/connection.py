@@ -18,7 +18,7 @@ from gatelab.store.errors import LabError, WorkError
 
 LONGEST_DELAY = 120.0
 CHAT = "chat/completions"
-_WORTH_RETRYING = (408, 409, 425, 429)
+WORTH_RETRYING = (408, 409, 425, 429)
 _DECODING = ("temperature", "top_p", "seed")
 
 
@@ -120,7 +120,7 @@ class Connection:
             )
         if complaint.of_the_answer:
             return Unanswered("the server could not read what the model wrote", said, transient=False)
-        if status in _WORTH_RETRYING or status >= 500:
+        if status in WORTH_RETRYING or status >= 500:
             if (wait := complaint.wait) is not None:
                 self.quiet_until = max(self.quiet_until, time.monotonic() + min(wait, LONGEST_DELAY))
             return Unanswered(f"HTTP {status}", said, status=status)

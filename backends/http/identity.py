@@ -4,11 +4,12 @@ import asyncio
 
 import aiohttp
 
-from gatelab.backends.http.connection import CHAT, Connection
+from gatelab.backends.http.connection import CHAT, WORTH_RETRYING, Connection, Unanswered
 from gatelab.backends.protocol import SERVED_HEADER
 from gatelab.store.errors import WorkError
 
-_TO_NOBODY = {"model": "gatelab-no-such-model", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+_NOBODY = "gatelab-no-such-model"
+_TO_NOBODY = {"model": _NOBODY, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 
 
 class Identity:
@@ -44,7 +45,11 @@ class Identity:
     async def _ask_nobody(self, session: aiohttp.ClientSession) -> bool:
         url, headers = f"{self._connection.url}/{CHAT}", await self._connection.key.headers()
         async with session.post(url, json=_TO_NOBODY, headers=headers, allow_redirects=False) as response:
-            return response.status == 200
+            status = response.status
+            # Some gateways refuse an unknown model with a 5xx, and then name it.
+            if status in WORTH_RETRYING or (status >= 500 and _NOBODY.encode() not in await response.read()):
+                raise Unanswered(f"it signs with another name than `name`, and checking that got HTTP {status}")
+            return status == 200
 
 
 def _same_file(one: str, other: str) -> bool:

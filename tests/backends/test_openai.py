@@ -336,3 +336,20 @@ def test_a_key_that_no_header_can_hold_is_refused_unseen(endpoint, monkeypatch):
     with pytest.raises(WorkError, match=r"line break.*Check the key in KEY") as refused:
         ask(endpoint.url, key_env="KEY")
     assert ("sk-sec" in str(refused.value), endpoint.requests) == (False, [])
+
+
+@pytest.mark.parametrize("status", [429, 502, 503])
+def test_a_probe_that_is_lost_does_not_pass_another_model_for_an_alias(endpoint, status):
+    def script(body):
+        is_first_probe = len(endpoint.requests) == 2
+        return refusal("Busy", status) if is_first_probe else completion("open") | {"model": "other"}
+
+    endpoint.script = script
+    with pytest.raises(WorkError, match="answers with 'other'"):
+        ask(endpoint.url)
+
+
+def test_a_gateway_may_refuse_other_names_with_a_5xx(endpoint):
+    dated = completion("open") | {"model": "m-2026-08-06"}
+    endpoint.script = lambda body: dated if body["model"] == "m" else refusal(f"No channel for {body['model']}", 503)
+    assert ask(endpoint.url).text == "open"
