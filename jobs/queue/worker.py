@@ -46,7 +46,7 @@ class Worker:
         self._environments: Environments = {}
         self._passed_over: set[Path] = set()
         self._supervisors: list[subprocess.Popen[bytes]] = []
-        self._last_needed = time.monotonic()
+        self._last_needed = self._last_worked = time.monotonic()
         self._reconciled: object = None
 
     def run(self) -> None:
@@ -72,7 +72,9 @@ class Worker:
     def _reconcile_after_changes(self) -> None:
         """Here and not in the job, whose environment and process tree are no place for what is restored."""
         active = active_jobs(self._db)
-        at_rest = is_paused(self._folder) and all(job.state == "queued" for job in active)
+        # Under `gatelab worker` it never leaves, though its jobs may wait for a key for days.
+        stalled = bool(active) and time.monotonic() - self._last_worked > _IDLE_SECONDS
+        at_rest = (stalled or is_paused(self._folder)) and all(job.state == "queued" for job in active)
         if (standing := (at_rest, [(job.id, job.attempt) for job in active])) != self._reconciled:
             self._reconciled = standing
             for problem in reconcile(idle_lab=self._folder.root if at_rest else None):
@@ -96,7 +98,7 @@ class Worker:
 
     def _recover(self, job: Job) -> None:
         """A running job whose lock is free has lost its supervisor."""
-        self._last_needed = time.monotonic()
+        self._last_needed = self._last_worked = time.monotonic()
         lock = try_lock(self._folder.flock(f"job-{job.id}"))
         if lock is not None:
             if get_job(self._db, job.id).state == "running":
@@ -139,7 +141,7 @@ class Worker:
         if missing := [name for name in job.secrets if not environment.get(name)]:
             self._say_why(job, needs_secrets(missing))
             return
-        self._last_needed = time.monotonic()
+        self._last_needed = self._last_worked = time.monotonic()
         leases = Leases()
         lock = try_lock(self._folder.flock(f"job-{job.id}"))
         try:

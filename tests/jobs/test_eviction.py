@@ -1,3 +1,4 @@
+import threading
 from unittest import mock
 
 import pytest
@@ -108,3 +109,23 @@ def test_kubernetes_workloads_come_back_after_success_cancel_and_a_crash(
     lab.edit('"pod/lone"', '"pod/absent"')
     assert "has no pod/absent" in lab("ask", "a", "Hello", status=4).err
     assert cluster.has_its_workloads()
+
+
+@pytest.mark.long
+def test_a_worker_that_stays_restores_while_its_jobs_wait_for_a_key(lab, tiny_gguf, endpoint, monkeypatch):
+    """As under systemd after a restart. The judge needs the card, once the endpoint has answered."""
+    go_on = threading.Event()
+    endpoint.script = lambda body: go_on.wait(60) and "exact"
+    models = server("a", tiny_gguf), server("b", tiny_gguf, "context = 512"), endpoint.model(extra='key_env = "KEY"')
+    judged = '[suites.j]\nkind = "keyed"\ndata = "rows"\njudge = "b"\nreasoning = false'
+    gates = gate(["a"], ["s.match >= 0%"]), gate(["hosted"], ["j.match >= 0%"], suites=["j"]).replace(".g]", ".h]")
+    probes(lab, 1, *models, judged, COMMANDS, *gates)
+    monkeypatch.setenv("KEY", "secret")
+    lab("run", "--detach")
+    monkeypatch.delenv("KEY")
+    eventually(lambda: events(lab) == ["stop"] and endpoint.requests)
+    eventually(lambda: not lab.kill("gatelab.jobs"))
+    go_on.set()
+    lab.start("worker")
+    eventually(lambda: events(lab)[-1] == "restore")
+    assert any("KEY" in (job["waiting"] or "") for job in lab.jobs())
