@@ -24,6 +24,11 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def fold_visible(name: str) -> str:
+    """A mark that nobody can see, such as a zero-width space, must not open a sealed row."""
+    return fold("".join(mark for mark in name if unicodedata.category(mark) != "Cf"))
+
+
 def bare_words(text: str) -> str:
     """Ignore punctuation too, unless the text has nothing else."""
     folded = fold(text)

@@ -1,6 +1,5 @@
 """Turns the lab's data tables into rows, leaving out all that is sealed."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import repeat
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
-from gatelab.store.content import digest, fold
+from gatelab.store.content import digest, fold, fold_visible
 from gatelab.store.data.chats import is_chat, read_chats
 from gatelab.store.data.formats import read_sheet
 from gatelab.store.data.resemblance import remembered_resembling
@@ -174,14 +173,9 @@ def _rows(sheet: Sheet, spec: Data, recorded_columns: list[str]) -> list[Row]:
     _require_ids(sheet, ids)
     recorded = {column: sheet.column(column) for column in recorded_columns if sheet.has(column)}
     kept = [dict(zip(recorded, values, strict=True)) for values in zip(*recorded.values(), strict=True)]
-    groups, splits = list(map(cache(fold), cells("group"))), list(map(cache(_split_name), cells("split")))
+    groups, splits = list(map(cache(fold), cells("group"))), list(map(cache(fold_visible), cells("split")))
     rows = list(map(Row, ids, texts, targets, groups, splits, sheet.places(), kept or repeat(None)))
     return [row._replace(earlier=chat.earlier) for row, chat in zip(rows, chats, strict=True)] if chats else rows
-
-
-def _split_name(cell: str) -> str:
-    """A mark that nobody can see, such as a zero-width space, must not open a sealed row."""
-    return fold("".join(mark for mark in cell if unicodedata.category(mark) != "Cf"))
 
 
 def _require_ids(sheet: Sheet, ids: list[str]) -> None:

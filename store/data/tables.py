@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gatelab.store.content import fold
+from gatelab.store.content import fold_visible
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.limits import MAX_CELL_CHARACTERS, require_shallow
 
@@ -27,10 +27,10 @@ class Sheet:
         return len(self.positions)
 
     def has(self, column: str) -> bool:
-        return fold(column) in map(fold, self.headers)
+        return fold_visible(column) in map(fold_visible, self.headers)
 
     def column(self, name: str) -> list[str]:
-        found = [index for index, header in enumerate(self.headers) if fold(header) == fold(name)]
+        found = [index for index, header in enumerate(self.headers) if fold_visible(header) == fold_visible(name)]
         if not found:
             raise LabError(f"{self.path.name} has no column {name!r}. {suggest(name, filter(None, self.headers))}")
         if len(found) > 1:

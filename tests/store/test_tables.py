@@ -222,3 +222,8 @@ def test_a_workbook_with_a_stray_cell_far_away_is_refused_before_it_is_laid_out(
     book.save(lab.root / "a.xlsx")
     with pytest.raises(LabError, match="Cell limit exceeded"):
         read(lab, "a.xlsx")
+
+
+def test_a_mark_that_nobody_can_see_does_not_hide_the_split_column(lab):
+    lab.write("rows.csv", "input,split\u200b\nplain,train\nsecret,sealed\n")
+    assert [row.input for row in read(lab, "rows.csv", DRAW)] == ["plain"]
