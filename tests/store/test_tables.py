@@ -50,6 +50,9 @@ FILES = {
     "titled.csv": text("Requests, all of them\n\n" + CSV + ",,,\n\n"),
     "titled_as_a_column.csv": text("Input\n" + CSV),
     "joined.csv": text(CSV.replace("\n7,", "\nid,input,target,split\n7,")),
+    "joined_with_boms.csv": text(CSV.replace("\n7,", "\n\ufeffid,input,target,split\n7,"), "utf-8-sig"),
+    "joined_with_boms.jsonl": text("".join(f"\ufeff{json.dumps(record)}\n" for record in RECORDS)),
+    "two_boms.csv": text("\ufeff" + CSV, "utf-8-sig"),
     "commas_in_a_header.csv": text(
         'sep=;\nid;input;target;split;fee, net\n007;"café, “two”\nlines";1;train;1,5\n7;"it’s a; résumé";2;dev;2\n'
     ),
