@@ -75,7 +75,8 @@ def _of_the_lab(workspace: Workspace) -> Iterator[Path]:
 
 def _of_runs(workspace: Workspace) -> Iterator[Path]:
     """A scorecard finds a trained candidate's answers by its files. It needs no converted weights."""
-    for (run_id,) in workspace.db.execute("select max(id) from runs group by snapshot, upto").fetchall():
+    distinct = "select max(id) from runs group by snapshot, coalesce(upto, -id)"
+    for (run_id,) in workspace.db.execute(distinct).fetchall():
         run = get_run(workspace.db, run_id)
         if workspace.folder.snapshot(run.snapshot).exists():
             snapshot = Snapshot.load(workspace.folder, run.snapshot)

@@ -106,3 +106,23 @@ def test_conversions_stay_while_they_are_current_or_served_and_no_scorecard_need
     assert sorted(each["kind"] for each in unused(lab, "--yes").values()) == [*["conversion"] * 3, "served copy"]
     assert [path for path in (lab.root / ".gatelab/artifacts").iterdir() if path.is_dir()] == []
     assert lab("scorecard", "g", "--json").json == card
+
+
+def test_the_training_of_each_unfinished_run_stays(lab, endpoint):
+    """The first trains without a row that was lost. The second asks for that again, and gets no further."""
+    ledger = '[labels.l]\ndata = "rows:train"\nchoice = "mode"\nsources = ["one", "two"]\n'
+    models = [endpoint.model(name, "retries = 0") for name in ("one", "two", "refused")]
+    scored = choice_suite("rows:held_out"), gate(["t", "refused"], ["s.accuracy > 0"])
+    lab.declare(ROWS, MODE, *models, ledger, WORDS.replace("rows:train", "l"), *scored)
+    rows(lab, 1)
+
+    def script(body):
+        text = body["messages"][-1]["content"]
+        status = 401 if body["model"] == "refused" else 500 if body["model"] == "one" and unlike(100) in text else 0
+        return (status, {}, {}) if status else text.partition("\n")[0].split()[-1]
+
+    for endpoint.script in (script, lambda body: (401, {}, {})):
+        lab("gate", "g", status=4)
+    rows(lab, 2)
+    assert lab("history", "g", "--json").json[-1]["figures"]["t"]["n"]
+    assert unused(lab) == {}
