@@ -100,6 +100,7 @@ def _in_service(workspace: Workspace) -> Iterator[Path]:
 
 def _made_and_read(experiment: Experiment) -> Iterator[Path]:
     yield from (Path(weights.location) for weights in experiment.snapshot.weights.values() if not weights.on_hub)
+    yield from (Path(file) for runtime in experiment.snapshot.runtimes.values() for file in runtime.files.values())
     for name in names_for(experiment.lab, "candidate"):
         for candidate in (each.candidate(name) for each in (experiment, *experiment.reseeded(name))):
             yield from (part.training.folder for part in candidate.whole() if part.training)

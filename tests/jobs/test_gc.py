@@ -126,3 +126,10 @@ def test_the_training_of_each_unfinished_run_stays(lab, endpoint):
     rows(lab, 2)
     assert lab("history", "g", "--json").json[-1]["figures"]["t"]["n"]
     assert unused(lab) == {}
+
+
+def test_a_file_that_a_servers_flags_name_stays(lab, tiny_gguf):
+    (draft := lab.root / ".gatelab/artifacts/earlier/model.gguf").parent.mkdir(parents=True)
+    draft.write_bytes(tiny_gguf.read_bytes())
+    lab.declare(server("m", tiny_gguf, f'flags = "--model-draft {draft.relative_to(lab.root)}"'))
+    assert unused(lab) == {}
