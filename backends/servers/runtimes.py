@@ -30,12 +30,14 @@ def installed(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
 
 
-def find_runtime(spec: ServerModel, root: Path, remember: Remember) -> Runtime:
+def find_runtime(spec: ServerModel, root: Path, remember: Remember, kept: Runtime | None = None) -> Runtime:
+    """`kept` knows where the files of its flags are now, if the lab has moved since their paths were written."""
+    known = kept.files if kept else {}
     words = [word for flag in spec.flags for word in (flag.split("=", 1) if flag.startswith("-") else [flag])]
     files = {
-        value: str(users_path(root, value))
+        value: str(file)
         for flag, value in pairwise(words)
-        if "log" not in flag and len(value) < 256 and users_path(root, value).is_file()
+        if "log" not in flag and len(value) < 256 and (file := users_path(root, known.get(value, value))).is_file()
     }
     read = [file_hash(Path(file), remember) for file in files.values()]
     if spec.image:

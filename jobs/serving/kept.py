@@ -35,13 +35,13 @@ def _runtimes(folder: LabFolder, kept: Snapshot, name: str, memo: Remember) -> I
             yield Runtime(version("llama-cpp-python"))
         return
     with suppress(LabError):
-        yield find_runtime(spec, folder.root / kept.base, memo)
+        yield find_runtime(spec, folder.root / kept.base, memo, kept.runtimes[name])
     if not spec.image:
         with suppress(LabError):
             now = lab.model(name) if (lab := load_lab(folder.root)).is_model(name) else None
             program = now.program if isinstance(now, ServerModel) and now.backend == spec.backend else None
             # The files that its flags name were kept with their full paths.
-            yield find_runtime(spec.model_copy(update={"program": program}), folder.root, memo)
+            yield find_runtime(spec.model_copy(update={"program": program}), folder.root, memo, kept.runtimes[name])
 
 
 def require_unchanged(model: Model, db: Database, complaint: str) -> None:

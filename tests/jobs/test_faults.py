@@ -248,6 +248,17 @@ def test_a_moved_lab_keeps_its_results_its_corpus_and_what_it_promoted(lab, endp
     assert "opens at nine" in json.dumps(endpoint.requests[-1])
 
 
+def test_a_promoted_server_finds_the_files_of_its_flags_in_a_moved_lab(lab, tiny_gguf):
+    lab.write("chat.jinja", "{% for message in messages %}{{ message.content }}{% endfor %}")
+    flags = 'flags = "--threads 1 --chat-template-file chat.jinja"'
+    probes(lab, 1, server("m", tiny_gguf, flags), gate(["m"], ["s.match >= 0%"]))
+    lab("run")
+    lab("promote", "g", "m", "--override", "the first")
+    move(lab)
+    lab("ask", "g", "Hello", status=None)
+    assert {job["state"] for job in lab.jobs()} == {"done"}
+
+
 def test_a_database_with_a_damaged_page_is_named_and_starting_again_keeps_the_record(lab):
     decision_lab(lab)
     lab("run")
