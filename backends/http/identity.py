@@ -30,7 +30,7 @@ class Identity:
             )
         # An endpoint that refuses other names knows ours as an alias, such as for a dated version.
         self._accepted = self._accepted or signed
-        if signed != self._accepted:
+        if not _same_file(signed, self._accepted):
             raise WorkError(
                 f"{place} {url} answered with {self._accepted[:200]!r}, and now with {signed[:200]!r}. "
                 "Keep it to one model, and run the command again, with --fresh if the first was the wrong one."

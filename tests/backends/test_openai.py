@@ -353,3 +353,8 @@ def test_a_gateway_may_refuse_other_names_with_a_5xx(endpoint):
     dated = completion("open") | {"model": "m-2026-08-06"}
     endpoint.script = lambda body: dated if body["model"] == "m" else refusal(f"No channel for {body['model']}", 503)
     assert ask(endpoint.url).text == "open"
+
+
+def test_a_proxys_deployments_may_spell_one_model_with_and_without_their_provider(endpoint):
+    endpoint.script = lambda body: completion("open") | {"model": ("m", "azure/m")[len(endpoint.requests) % 2]}
+    assert (ask(endpoint.url, count=4, concurrency=1).text, len(endpoint.requests)) == ("open", 4)
