@@ -34,7 +34,7 @@ def decoded(raw: bytes, errors: str = "strict") -> str:
     encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1, prefer_superset=True)["encoding"]
     text = raw.decode(encoding or "utf-8", errors).replace("\r\n", "\n").replace("\r", "\n")
     # Files that were joined, or saved again, hold more byte-order marks than the one that decoding drops.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
 def read_text(path: Path, errors: str = "strict") -> str:

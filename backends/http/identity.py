@@ -13,14 +13,14 @@ _TO_NOBODY = {"model": _NOBODY, "messages": [{"role": "user", "content": "Hi"}],
 
 
 class Identity:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, routed: bool) -> None:
+        self._connection, self._routed = connection, routed
         self._accepted: str | None = None
         self._probe: asyncio.Task[bool] | None = None
 
     async def require(self, session: aiohttp.ClientSession, response: aiohttp.ClientResponse, signed: str) -> None:
         """`signed` is the model that the response names, if any."""
-        if not signed or signed == self._accepted or SERVED_HEADER in response.headers:
+        if self._routed or not signed or signed == self._accepted or SERVED_HEADER in response.headers:
             return
         place, url, name = self._connection.place, self._connection.url, self._connection.name
         if not (self._accepted or _same_file(name, signed)) and await self._answers_to_any_name(session):
@@ -33,7 +33,8 @@ class Identity:
         if not _same_file(signed, self._accepted):
             raise WorkError(
                 f"{place} {url} answered with {self._accepted[:200]!r}, and now with {signed[:200]!r}. "
-                "Keep it to one model, and run the command again, with --fresh if the first was the wrong one."
+                "Keep it to one model, and run the command again, with --fresh if the first was the wrong one. "
+                "For a router, set `routed = true`."
             )
 
     async def _answers_to_any_name(self, session: aiohttp.ClientSession) -> bool:

@@ -51,7 +51,7 @@ class OpenAIBackend(Backend):
         self.extra_body = spec.extra_body
         self._spec = spec
         self._failures: Failures | None = None
-        self._identity = Identity(self.connection)
+        self._identity = Identity(self.connection, spec.routed)
         self._ollama = ollama.Ollama(self.connection)
 
     def body(self, request: Request) -> dict[str, Any]:

@@ -5,12 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from gatelab.backends.machine.weights import Remember, Weights, file_hash, file_hashes
 from gatelab.store.errors import LabError
 from gatelab.store.files import made_once
 
 # Hidden, so that it is no part of the weights' own hash.
 _LIST = ".hashes.json"
+_HASHES = TypeAdapter(dict[str, str])
+
+
+class Damaged(LabError):
+    pass
 
 
 @contextmanager
@@ -28,7 +35,7 @@ def made_artifact(final: Path, remember: Remember) -> Iterator[Path | None]:
 
 def require_intact(folder: Path, remember: Remember) -> None:
     if damaged := _first_damaged(folder, remember):
-        raise LabError(f"{damaged} is damaged or missing. Restore it, or delete {folder} to have it made again.")
+        raise Damaged(f"{damaged} is damaged or missing. Restore it, or delete {folder} to have it made again.")
 
 
 def require_as_made(weights: Weights, remember: Remember) -> None:
@@ -39,7 +46,7 @@ def require_as_made(weights: Weights, remember: Remember) -> None:
 
 def _first_damaged(folder: Path, remember: Remember) -> Path | None:
     try:
-        hashes = json.loads((folder / _LIST).read_bytes())
+        hashes = _HASHES.validate_json((folder / _LIST).read_bytes())
     except FileNotFoundError:  # not made yet, or by a release that kept no list
         return None
     except ValueError:

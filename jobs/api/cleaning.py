@@ -3,11 +3,11 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gatelab.backends.local.decisions.manifest import MANIFEST
+from gatelab.backends.machine.artifacts import Damaged
 from gatelab.backends.machine.weights import ADAPTER_CONFIG
 from gatelab.backends.models import OnThisMachine
 from gatelab.jobs.api.workspace import Workspace, service_key
@@ -82,8 +82,12 @@ def _of_runs(workspace: Workspace) -> Iterator[Path]:
             snapshot = Snapshot.load(workspace.folder, run.snapshot)
             then = Experiment(snapshot, workspace.folder, Book(workspace.db, run.window))
             for name in closure(then.lab, then.lab.gates) & then.lab.train.keys():
-                with suppress(LabError):  # that run failed, and has no scorecard
+                try:
                     yield from [fit.folder for fit in then.fits(name)]
+                except Damaged:
+                    raise
+                except LabError:  # that run failed, and has no scorecard
+                    continue
 
 
 def _in_service(workspace: Workspace) -> Iterator[Path]:

@@ -1,32 +1,38 @@
 """Compares texts as sets of character 5-grams, without comparing every pair."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 _GRAM = 5
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_AT_ONCE = 4_000_000
-"""Of grams, or of pairs. It bounds the memory."""
+_SUSPECTS_AT_ONCE = 64
 
 
-def _sets(texts: Sequence[str]) -> tuple[np.ndarray, Any]:
-    """Return the distinct grams as sorted 64-bit hashes, and which of them each text has."""
-    filled = [text.ljust(_GRAM, "\0") for text in texts]
-    letters = np.frombuffer("".join(filled).encode("utf-32-le", "surrogatepass"), np.uint32)
+def _grams(text: str) -> np.ndarray:
+    """Return the distinct ones, as sorted 64-bit hashes."""
+    letters = np.frombuffer(text.ljust(_GRAM, "\0").encode("utf-32-le", "surrogatepass"), np.uint32)
     hashes = np.zeros(len(letters) - _GRAM + 1, np.uint64)
     for offset in range(_GRAM):
         hashes = (hashes + letters[offset : offset + len(hashes)]) * _MIXER
-    counts = np.array([len(text) - _GRAM + 1 for text in filled])
-    owners = np.repeat(np.arange(len(texts)), counts)
-    grams, columns = np.unique(hashes[np.arange(len(owners)) + (_GRAM - 1) * owners], return_inverse=True)
-    return grams, csr_array((np.ones(len(owners), bool), (owners, columns)))
+    hashes.sort()
+    return hashes.compress(np.append(True, hashes[1:] != hashes[:-1]))
 
 
-def _must_share(sizes: np.ndarray) -> np.ndarray:
-    return np.asarray(sizes // 20 + 1)
+def _must_share(size: int) -> int:
+    return size // 20 + 1
+
+
+class _Lists:
+    """Lists of numbers, laid end to end."""
+
+    def __init__(self, items: np.ndarray, sizes: np.ndarray) -> None:
+        self.items, self.sizes, self._ends = items, sizes, sizes.cumsum()
+
+    def joined(self, which: np.ndarray) -> np.ndarray:
+        sizes = self.sizes[which]
+        return np.asarray(self.items[np.arange(sizes.sum()) + (self._ends[which] - sizes.cumsum()).repeat(sizes)])
 
 
 class GramIndex:
@@ -37,43 +43,39 @@ class GramIndex:
 
     def __init__(self, texts: Sequence[str], likeness: float) -> None:
         self._likeness = likeness
-        self._grams, sets = _sets(texts)
-        self._ranks = np.bincount(sets.indices).argsort().argsort()
-        self._sets, self._sizes = self._by_rank(sets, self._ranks), np.diff(sets.indptr)
-        self._holders = self._rarest(self._sets, self._sizes).T.tocsr()
+        sets = list(map(_grams, texts))
+        self._grams, places, counts = np.unique(np.concatenate(sets), return_inverse=True, return_counts=True)
+        self._ranks = counts.argsort().argsort()
+        self._sets = _Lists(self._ranks[places], np.array(list(map(len, sets))))
+        rarest = [self._rarest(own, len(own)) for own in np.split(self._sets.items, self._sets.sizes.cumsum()[:-1])]
+        owners, ranks = np.arange(len(sets)).repeat(list(map(len, rarest))), np.concatenate(rarest)
+        self._holders = _Lists(owners[ranks.argsort()], np.bincount(ranks, minlength=len(self._grams)))
 
-    def _by_rank(self, sets: Any, ranks: np.ndarray) -> Any:
-        shape = sets.shape[0], len(self._grams)
-        return csr_array((sets.data, ranks[sets.indices], sets.indptr), shape).sorted_indices()
-
-    def _rarest(self, known: Any, sizes: np.ndarray) -> Any:
+    def _rarest(self, known: np.ndarray, size: int) -> np.ndarray:
         """Grams that no indexed text has are the rarest of all, and find nothing."""
-        beyond = np.ceil(self._likeness * sizes - 1e-9) - _must_share(sizes)
-        rarest = known.astype(np.int32)
-        rarest.data[np.arange(known.nnz) >= np.repeat(known.indptr[1:] - beyond, np.diff(known.indptr))] = 0
-        rarest.eliminate_zeros()
-        return rarest
+        beyond = math.ceil(self._likeness * size - 1e-9) - _must_share(size)
+        return np.sort(known)[: max(len(known) - beyond, 0)]
 
     def alike(self, texts: Sequence[str]) -> Iterator[bool]:
         """Say of each text whether its Jaccard index with an indexed one reaches the likeness."""
-        step = max(_AT_ONCE // max(len(self._sizes), *map(len, texts)), 1)
-        for start in range(0, len(texts), step):
-            yield from self._alike(texts[start : start + step]).tolist()
+        held = np.zeros(len(self._grams), np.int32)
+        for grams in map(_grams, texts):
+            places = np.minimum(self._grams.searchsorted(grams), len(self._grams) - 1)
+            known = self._ranks[places[self._grams[places] == grams]]
+            held[known] = 1
+            yield any(self._has_a_twin(held, len(grams), some) for some in self._suspects(known, len(grams)))
+            held[known] = 0
 
-    def _alike(self, texts: Sequence[str]) -> np.ndarray:
-        grams, sets = _sets(texts)
-        places = np.searchsorted(self._grams, grams).clip(max=len(self._grams) - 1)
-        indexed, sizes = np.flatnonzero(self._grams[places] == grams), np.diff(sets.indptr)
-        known = self._by_rank(sets[:, indexed], self._ranks[places[indexed]])
-        shared = (self._rarest(known, sizes) @ self._holders).tocoo()
-        one, other = sizes[shared.row], self._sizes[shared.col]
-        suspect = shared.data >= self._likeness * _must_share(one) - 1
-        suspect &= np.minimum(one, other) >= self._likeness * np.maximum(one, other) - 1e-9
-        # The likeliest first, since a text needs only one.
-        pairs = np.flatnonzero(suspect)[np.argsort(-shared.data[suspect])]
-        found, step = np.zeros(len(texts), bool), max(_AT_ONCE // sizes.max(), 1)
-        while len(pairs := pairs[~found[shared.row[pairs]]]):
-            some, pairs = pairs[:step], pairs[step:]
-            common = known[shared.row[some]].multiply(self._sets[shared.col[some]]).sum(1)
-            found[shared.row[some][common >= self._likeness * (one[some] + other[some] - common) - 1e-9]] = True
-        return found
+    def _suspects(self, known: np.ndarray, size: int) -> Iterator[np.ndarray]:
+        """The likeliest first, since a text needs only one."""
+        others, shared = np.unique(self._holders.joined(self._rarest(known, size)), return_counts=True)
+        sizes = self._sets.sizes[others]
+        suspect = shared >= self._likeness * _must_share(size) - 1
+        suspect &= np.minimum(sizes, size) >= self._likeness * np.maximum(sizes, size) - 1e-9
+        others = others[suspect][np.argsort(-shared[suspect])]
+        return (others[start : start + _SUSPECTS_AT_ONCE] for start in range(0, len(others), _SUSPECTS_AT_ONCE))
+
+    def _has_a_twin(self, held: np.ndarray, size: int, others: np.ndarray) -> bool:
+        sizes = self._sets.sizes[others]
+        common = np.add.reduceat(held[self._sets.joined(others)], sizes.cumsum() - sizes)
+        return bool((common >= self._likeness * (size + sizes - common) - 1e-9).any())

@@ -35,7 +35,7 @@ def read_separated(path: Path, known: str) -> Sheet:
 def _separator(text: str, known: str) -> str:
     """Only the header is sniffed, since rows of prose hold every separator."""
     top = [line[:_SNIFFED_CHARACTERS] for line in islice(io.StringIO(text), _HEADER_WITHIN)]
-    marks = list(map(_sniffed, top))
+    marks = [_sniffed(line, known) for line in top]
     rows = [next(csv.reader([line], delimiter=m, skipinitialspace=True)) for line, m in zip(top, marks, strict=True)]
     if (header := _naming(rows, known)) is not None:
         return marks[header]
@@ -43,9 +43,10 @@ def _separator(text: str, known: str) -> str:
     return max(split, key=lambda line: not _USUAL_HEADERS.isdisjoint(map(fold, line[1])), default=",")[0]
 
 
-def _sniffed(line: str) -> str:
+def _sniffed(line: str, known: str) -> str:
     sniffer = csv.Sniffer()
-    sniffer.preferred = sorted(_SEPARATORS, key=line.count, reverse=True)
+    naming = {mark for mark in _SEPARATORS if mark in line and known and known in map(fold, line.split(mark))}
+    sniffer.preferred = sorted(_SEPARATORS, key=lambda mark: (mark in naming, line.count(mark)), reverse=True)
     # The comma gives a header of one column something to be found.
     return sniffer.sniff(line.rstrip("\n") + ",", _SEPARATORS).delimiter
 
@@ -105,9 +106,12 @@ def _filled(cells: Sequence[Any]) -> int:
 
 
 def _naming(rows: Sequence[Sequence[Any]], known: str) -> int | None:
-    """Return the first row that names the column. One that holds nothing else may be a title, and comes last."""
+    """Return the first row that names the column. A narrow one may be a title, and comes last."""
     naming = [n for n, cells in enumerate(rows) if known and known in map(fold, map(cell_text, cells))]
-    return min(naming, key=lambda n: _filled(rows[n]) == 1, default=None)
+    usual = mode(filter(None, map(_filled, rows))) if naming else 0
+    # An index column may have no name.
+    narrow = {n for n in naming if _filled(rows[n]) + (not cell_text(rows[n][0])) < usual}
+    return min(naming, key=lambda n: (_filled(rows[n]) == 1, n in narrow), default=None)
 
 
 def _first_full(rows: Sequence[Sequence[Any]]) -> int:

@@ -198,6 +198,7 @@ class EndpointModel(OverHttp):
     key_env: VariableName | None = None
     key_command: str | None = None
     price: Price | None = None
+    routed: bool = False
 
     @field_validator("url")
     @classmethod
