@@ -62,8 +62,8 @@ async def _serve(wish: Wish, standalone: Standalone, responder: Responder, door:
     await runner.setup()
     await (site := web.SockSite(runner, socket.socket(fileno=door), backlog=1024)).start()
     backends = standalone.backends.values()
-    _report(reporter, runtime="; ".join(filter(None, (backend.runtime for backend in backends))))
-    while not stopping.is_set():
+    wanted = _report(reporter, runtime="; ".join(filter(None, (backend.runtime for backend in backends))))
+    while wanted and not stopping.is_set():
         for backend in backends:
             backend.require_alive()
         await asyncio.sleep(0.1)
@@ -72,8 +72,13 @@ async def _serve(wish: Wish, standalone: Standalone, responder: Responder, door:
     await runner.cleanup()
 
 
-def _report(reporter: int, **outcome: str) -> None:
-    os.write(reporter, json.dumps(outcome).encode() + b"\n")
+def _report(reporter: int, **outcome: str) -> bool:
+    """Say whether the keeper was still listening."""
+    try:
+        os.write(reporter, json.dumps(outcome).encode() + b"\n")
+    except BrokenPipeError:
+        return False
+    return True
 
 
 def main(token: str, door: int, reporter: int) -> None:
@@ -91,9 +96,7 @@ def main(token: str, door: int, reporter: int) -> None:
         if not isinstance(error, LabError):
             traceback.print_exc()
         message = str(error) if isinstance(error, LabError) else in_brief(error, "its lab")
-        try:
-            _report(reporter, error=message)
-        except BrokenPipeError:  # it had been ready
+        if not _report(reporter, error=message):  # it had been ready
             print(message)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
