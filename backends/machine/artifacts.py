@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from gatelab.backends.machine.weights import Remember, Weights, file_hash, file_hashes
+from gatelab.backends.machine.weights import Remember, Weights, file_hash, hashes_within
 from gatelab.store.errors import LabError
 from gatelab.store.files import made_once
 
@@ -28,9 +28,7 @@ def made_artifact(final: Path, remember: Remember) -> Iterator[Path | None]:
         if staging:
             (staging / _LIST).unlink(missing_ok=True)  # a conversion may have copied its source's
             files = [file for file in sorted(staging.rglob("*")) if file.is_file()]
-            names = [file.relative_to(staging).as_posix() for file in files]
-            hashes = dict(zip(names, file_hashes(files, remember), strict=True))
-            (staging / _LIST).write_text(json.dumps(hashes))
+            (staging / _LIST).write_text(json.dumps(hashes_within(staging, files, remember)))
 
 
 def require_intact(folder: Path, remember: Remember) -> None:

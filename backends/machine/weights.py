@@ -192,9 +192,13 @@ def local_weights(path: Path, remember: Remember) -> Weights:
             raise LabError(f"{lost} is missing. Restore it.")
         # Not resolved: the hub's cache links a file to a blob with another name.
         return Weights(str(path.absolute()), digest(file_hashes(files_of(path), remember)), False)
-    files = files_of(path)
-    hashes = list(zip([file.relative_to(path).as_posix() for file in files], file_hashes(files, remember), strict=True))
-    return Weights(str(path.resolve()), digest(hashes), on_hub=False)
+    hashes = hashes_within(path, files_of(path), remember)
+    return Weights(str(path.resolve()), digest(list(hashes.items())), on_hub=False)
+
+
+def hashes_within(folder: Path, files: list[Path], remember: Remember) -> dict[str, str]:
+    names = [file.relative_to(folder).as_posix() for file in files]
+    return dict(zip(names, file_hashes(files, remember), strict=True))
 
 
 def mark_of(path: Path) -> str:

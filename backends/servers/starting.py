@@ -54,7 +54,7 @@ def start_server(
 
 
 def _start(launch: Launch, load: Load, runtime: Runtime, image: str | None, key: str) -> str:
-    spec, dialect, port = load.spec, DIALECTS[load.spec.backend], _free_port()
+    spec, dialect, port = load.spec, DIALECTS[load.spec.backend], free_port()
     flags = [*dialect.flags(load), *runtime.with_full_paths(spec.flags), "--port", str(port)]
     if image:
         _start_container(launch, load, runtime, image, flags, port)
@@ -102,7 +102,7 @@ def _start_container(launch: Launch, load: Load, runtime: Runtime, image: str, f
     launch.start_container()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return int(probe.getsockname()[1])

@@ -1,7 +1,6 @@
 """Servers on loopback for the benchmarks. Run as a script, it is an endpoint that answers yes at once."""
 
 import json
-import socket
 import subprocess
 import sys
 import time
@@ -12,20 +11,16 @@ from typing import Any
 
 from aiohttp import web
 
+from gatelab.backends.servers.starting import free_port
+
 _CHOICE = {"index": 0, "message": {"role": "assistant", "content": "yes"}, "finish_reason": "stop"}
 _USAGE = {"prompt_tokens": 8, "completion_tokens": 1, "total_tokens": 9}
 _REPLY = json.dumps({"id": "0", "object": "chat.completion", "model": "instant", "choices": [_CHOICE], "usage": _USAGE})
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @contextmanager
 def serving(command: list[Any]) -> Iterator[str]:
-    address = f"http://127.0.0.1:{(port := _free_port())}"
+    address = f"http://127.0.0.1:{(port := free_port())}"
     with subprocess.Popen(
         [*command, "--port", str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as server:
