@@ -12,6 +12,10 @@ from gatelab.store.files import is_held, try_lock
 from gatelab.store.folder import LabFolder
 
 
+def subject_lock(folder: LabFolder, subject: str) -> Path:
+    return folder.flock(f"subject-{digest(subject)}")
+
+
 class Busy(Exception):
     """Says what the job waits for."""
 
@@ -28,7 +32,7 @@ class Leases:
 
     def take(self, folder: LabFolder, job: Job, passed_over: set[Path]) -> None:
         """`passed_over` holds what a job further ahead found busy, which no later one may then slip into."""
-        subject = folder.flock(f"subject-{digest(job.subject)}")
+        subject = subject_lock(folder, job.subject)
         if not self._take(subject, job.label, passed_over):
             raise Busy(f"waits for {subject.read_text() or 'another job'}, which has the same work")
         self.take_card(job.cards, f"{job.label} of {folder.root}", passed_over, f" of {folder.root}")

@@ -39,10 +39,14 @@ def sweep() -> list[str]:
 
 def _has_card_work(folder: LabFolder) -> bool:
     """Work that nothing is carrying out does not count. It evicts again when it resumes."""
+    from gatelab.jobs.queue.leases import subject_lock
+
     with suppress(sqlite3.Error, OSError):
         with closing(sqlite3.connect(f"{(folder.state / 'lab.db').as_uri()}?mode=rw", uri=True, timeout=60)) as db:
-            jobs = db.execute("select id from jobs where state in ('queued', 'running') and cards != '[]'").fetchall()
-        locks = [folder.flock(f"job-{job}") for (job,) in jobs]
+            active = "select id, subject from jobs where state in ('queued', 'running') and cards != '[]'"
+            jobs = db.execute(active).fetchall()
+        # Killed work can outlast its supervisor, and until it is gone its server is no orphan.
+        locks = [lock for job, subject in jobs for lock in (folder.flock(f"job-{job}"), subject_lock(folder, subject))]
         return bool(jobs) and any(map(is_held, [folder.flock("worker"), *locks]))
     return False
 

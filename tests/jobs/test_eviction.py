@@ -1,8 +1,11 @@
 import threading
+from contextlib import ExitStack
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from gatelab.store.files import locked
 from real import program, server
 from support import eventually, gate, probes
 
@@ -75,6 +78,22 @@ def test_a_crash_of_everything_is_mended_from_outside_the_lab(lab, tiny_gguf):
     eventually(lambda: events(lab) == ["stop", "start"])
     assert len(lab("doctor", "--json").json["evicted"]) == 1
     lab.kill("gatelab.jobs")
+    eventually(lambda: lab("doctor", "--json").json["evicted"] == [])
+    assert (events(lab), lab.processes("sleep")) == (["stop", "start", "restore"], [])
+
+
+def test_nothing_is_restored_while_killed_work_is_still_dying(lab, tiny_gguf):
+    """Work that frees much memory holds its locks for a while after the kill, as this test does here."""
+    with_jobs(lab, tiny_gguf, COMMANDS, "sleep 600")
+    lab("run", "--detach")
+    eventually(lambda: events(lab) == ["stop", "start"])
+    [work] = {process for process in lab.processes("gatelab.jobs") if "GATELAB_JOB" in process.environ()}
+    locks = [file.path for file in work.open_files() if "subject-" in file.path or "launches" in file.path]
+    eventually(lambda: not lab.kill("gatelab.jobs"))
+    with ExitStack() as held:
+        for path in locks:
+            held.enter_context(locked(Path(path)))
+        assert (len(lab("doctor", "--json").json["evicted"]), events(lab)) == (1, ["stop", "start"])
     eventually(lambda: lab("doctor", "--json").json["evicted"] == [])
     assert (events(lab), lab.processes("sleep")) == (["stop", "start", "restore"], [])
 
