@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gatelab.store.content import fold
+from gatelab.store.content import fold, storable
 from gatelab.store.records import Reply
 
 NOT_AN_OPTION = "the answer is not an option"
@@ -91,5 +91,5 @@ def as_choice(reply: Reply, names: Sequence[str]) -> Reply:
     option = named_option(reply.text, names)
     if not option:
         return replace(reply, cause=NOT_AN_OPTION)
-    given = str(_fields(reply.text).get("reasoning") or "").encode(errors="replace").decode()
+    given = storable(str(_fields(reply.text).get("reasoning") or ""))
     return replace(reply, text=option, reasoning="\n\n".join(filter(None, [reply.reasoning, given])) or None)

@@ -3,6 +3,8 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Hashable, Sequence
+from itertools import takewhile
 
 from pydantic_core import to_json
 
@@ -17,6 +19,16 @@ def digest(*parts: object) -> str:
 def draw(*parts: object) -> float:
     """Return a number in [0, 1) that looks random but depends only on the parts."""
     return int(digest(*parts)[:12], 16) / 16**12
+
+
+def shared_length(*sequences: Sequence[Hashable]) -> int:
+    """Return how far they begin alike."""
+    return sum(1 for _ in takewhile(lambda at: len(set(at)) == 1, zip(*sequences, strict=False)))
+
+
+def storable(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which no file, database or tokenizer takes."""
+    return text.encode(errors="replace").decode()
 
 
 def fold(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+NOT_NUMBERS = "the model's scores are not numbers"
 LEAST_PROBABILITY = 1e-6
 """Stands in for zero where probabilities are multiplied or divided."""
 
@@ -42,7 +43,7 @@ class Reply:
     def likeliest(cls, probabilities: dict[str, float], *, tokens_in: int = 0, input_cut: bool = False) -> "Reply":
         # The comparison is false for NaN, which an overflowed model gives.
         if not sum(probabilities.values()) > 0:
-            return cls(cause="the model's scores are not numbers")
+            return cls(cause=NOT_NUMBERS)
         return cls(top_option(probabilities), probabilities, tokens_in=tokens_in, input_cut=input_cut)
 
 

@@ -4,11 +4,13 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from gatelab.backends.protocol import Decoding, Frame, ReasonedFrame, Request
 from gatelab.backends.replies import EMPTY, SPENT_ON_REASONING, as_choice, written_reply
-from gatelab.store.records import Reply
+from gatelab.store.content import shared_length, storable
+from gatelab.store.records import NOT_NUMBERS, Reply
 
 _TOP_LOGPROBS = 20  # the cap of vLLM and OpenAI
 _IN_JSON = 'Reply with only this JSON: {"reasoning": "two or three sentences", "answer": "the name of one option"}'
@@ -33,6 +35,21 @@ def request_body(request: Request) -> dict[str, Any]:
     return body
 
 
+def tokens_to_tell_apart(names: Sequence[str]) -> int | None:
+    """Return after how many tokens an answer that is held to these names can be only one. Each has a letter."""
+    spelt = sorted(name.lower() for name in names)
+    if not all(map(str.isascii, spelt)) or any(later.startswith(name) for name, later in pairwise(spelt)):
+        return None
+    return 1 + max((shared_length(*pair) for pair in pairwise(spelt)), default=0)
+
+
+def has_overflowed(choice: Mapping[str, Any]) -> bool:
+    """JSON has no NaN, so a server writes null for it. In a sound model the likeliest token has a number."""
+    tokens = (choice.get("logprobs") or {}).get("content") or []
+    likeliest = [token["top_logprobs"] for token in tokens if token.get("top_logprobs")]
+    return any(all(each["logprob"] is None or math.isnan(each["logprob"]) for each in top) for top in likeliest)
+
+
 def tokens_used(usage: Mapping[str, Any]) -> tuple[int, int]:
     tokens_in, tokens_out = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
     # Some say -1 where they did not count.
@@ -41,8 +58,13 @@ def tokens_used(usage: Mapping[str, Any]) -> tuple[int, int]:
     return tokens_in, max(tokens_out, int(usage.get("total_tokens") or 0) - tokens_in, 0)
 
 
-def read_completion(payload: bytes, frame: Frame, with_marks: Callable[[Frame, str], str]) -> tuple[Reply, str] | None:
-    """Return a response's reply and the model that it names, or None if it is not a chat completion."""
+def read_completion(
+    payload: bytes, frame: Frame, with_marks: Callable[[Frame, str], str], stopped_early: bool = False
+) -> tuple[Reply, str] | None:
+    """Return a response's reply and the model that it names, or None if it is not a chat completion.
+
+    `stopped_early` says that the answer was held to the options, and ended once only one was left.
+    """
     names = frame.names
     try:
         document = json.loads(payload)
@@ -53,8 +75,11 @@ def read_completion(payload: bytes, frame: Frame, with_marks: Callable[[Frame, s
             content = "".join(part.get("text", "") for part in content)
         reasoning = message.get("reasoning") or message.get("reasoning_content")
         finish = choice.get("finish_reason")
-        content = _text(content) if reasoning else with_marks(frame, _text(content))
-        reply = written_reply(content, reasoning=reasoning and _text(reasoning), cut_off=finish == "length")
+        tokens = (choice.get("logprobs") or {}).get("content") or []
+        if stopped_early and finish == "length" and len(left := [n for n in names if n.startswith(content)]) == 1:
+            tokens, content, finish = [*tokens, {"token": left[0].removeprefix(content)}], left[0], "stop"
+        content = storable(content) if reasoning else with_marks(frame, storable(content))
+        reply = written_reply(content, reasoning=reasoning and storable(reasoning), cut_off=finish == "length")
         if finish in ("abort", "error"):
             return None
         if finish == "content_filter":
@@ -62,18 +87,15 @@ def read_completion(payload: bytes, frame: Frame, with_marks: Callable[[Frame, s
         tokens_in, tokens_out = tokens_used(document.get("usage") or {})
         if reply.cause == EMPTY and tokens_out >= frame.decoding.max_tokens:  # some then say "stop"
             reply = replace(reply, cause=SPENT_ON_REASONING)
+        if names and has_overflowed(choice):
+            reply = replace(reply, cause=NOT_NUMBERS)
         probabilities = None
         if names and not (reply := as_choice(reply, names)).cause:
-            probabilities = _probabilities((choice.get("logprobs") or {}).get("content") or [], reply.text or "", names)
+            probabilities = _probabilities(tokens, reply.text or "", names)
         reply = replace(reply, probabilities=probabilities, tokens_in=tokens_in, tokens_out=tokens_out)
         return reply, str(document.get("model") or "")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
         return None
-
-
-def _text(content: str) -> str:
-    # JSON can hold half of a surrogate pair, which nothing can store.
-    return content.encode(errors="replace").decode()
 
 
 def _probabilities(tokens: list[dict[str, Any]], answer: str, names: Sequence[str]) -> dict[str, float] | None:

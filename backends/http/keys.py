@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 
+from gatelab.store.content import storable
 from gatelab.store.errors import WorkError
 
 _PATIENCE = 120
@@ -56,4 +57,4 @@ class Key:
         """Return an endpoint's words as one short line. Some quote the key that they refuse."""
         for key in filter(None, (sent, self.value)):
             text = text.replace(key, "[key]")
-        return " ".join(text.encode(errors="replace").decode().split())[:300]
+        return " ".join(storable(text).split())[:300]

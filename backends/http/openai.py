@@ -61,6 +61,13 @@ class OpenAIBackend(Backend):
         """Put back a mark of reasoning that the server is known to leave out."""
         return content
 
+    def stops_after(self, frame: Frame) -> int | None:
+        """Return the tokens after which the rest of a choice is forced, if it need not be waited for."""
+        return None
+
+    def lane_fields(self, lane: int) -> dict[str, Any]:
+        return {}
+
     def bench_fields(self) -> dict[str, Any]:
         """Hosted APIs refuse those that force a length or switch a cache off."""
         return {}
@@ -80,8 +87,8 @@ class OpenAIBackend(Backend):
         async with self.connection.session() as session:
             try:
                 async with asyncio.TaskGroup() as lanes:
-                    for _ in range(min(self.streams, len(requests))):
-                        lanes.create_task(self._lane(session, queue, failures))
+                    for lane in range(min(self.streams, len(requests))):
+                        lanes.create_task(self._lane(session, lane, queue, failures))
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
         failures.finish()
@@ -98,11 +105,11 @@ class OpenAIBackend(Backend):
         most = min(_LONGEST_RUN, math.ceil(len(requests) / self.streams))
         return [run[start : start + most] for run in by_row.values() for start in range(0, len(run), most)]
 
-    async def _lane(self, session: aiohttp.ClientSession, queue: Iterator[_Run], failures: Failures) -> None:
+    async def _lane(self, session: aiohttp.ClientSession, lane: int, queue: Iterator[_Run], failures: Failures) -> None:
         for index, request in chain.from_iterable(queue):
-            outcome = await self._ask_patiently(session, request, failures.any_answered)
+            outcome = await self._ask_patiently(session, lane, request, failures.any_answered)
             if again := second_try(request, outcome.reply, self.context or self._ollama.context):
-                second = await self._ask_patiently(session, again, True)
+                second = await self._ask_patiently(session, lane, again, True)
                 outcome = Outcome(of_both(outcome.reply, second.reply), second.said)
             failures.take(index, _row_of(request), outcome)
 
@@ -111,11 +118,13 @@ class OpenAIBackend(Backend):
         if (delay := max(delay, self.connection.quiet_until - time.monotonic())) > 0:
             await asyncio.sleep(delay)
 
-    async def _ask_patiently(self, session: aiohttp.ClientSession, request: Request, was_up: bool) -> Outcome:
+    async def _ask_patiently(
+        self, session: aiohttp.ClientSession, lane: int, request: Request, was_up: bool
+    ) -> Outcome:
         for attempt in range(self._spec.retries + 1):
             await self._wait_for_turn(attempt)
             try:
-                return Outcome(await self.ask_once(session, request))
+                return Outcome(await self._ask_once(session, lane, request))
             except Unanswered as error:
                 failed = error
             if not failed.transient:
@@ -129,11 +138,12 @@ class OpenAIBackend(Backend):
         place = self.connection.place
         return WorkError(f"{place} cannot connect to {self._spec.url} ({error}). Start the server, or mend `url`.")
 
-    async def ask_once(self, session: aiohttp.ClientSession, request: Request) -> Reply:
-        body = self.body(request)
+    async def _ask_once(self, session: aiohttp.ClientSession, lane: int, request: Request) -> Reply:
+        body = self.body(request) | self.lane_fields(lane)
         async with self._billed(request) as bill, self.connection.post(session, body, self.extra_body) as accepted:
             payload, seconds = await accepted[0].read(), time.perf_counter() - accepted[1]
-            if not (found := read_completion(payload, request.frame, self.with_marks)):
+            stopped_early = bool(self.stops_after(request.frame))
+            if not (found := read_completion(payload, request.frame, self.with_marks, stopped_early)):
                 said = self.connection.key.quoted(payload[:2000].decode(errors="replace"))
                 raise Unanswered("the response is not a chat completion", f"HTTP 200: {said}")
             reply, signed = found

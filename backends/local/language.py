@@ -13,12 +13,13 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from gatelab.backends.local import scoring
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load, padded
 from gatelab.backends.local.prefix import after_prefix, prefix_limit
-from gatelab.backends.local.prompting import Prompter, shared_length
+from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.local.reach import sharing_limit
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, TimedSink, Timing
 from gatelab.backends.replies import TOO_LONG
 from gatelab.backends.thinking import with_reasons, with_second_tries
+from gatelab.store.content import shared_length
 from gatelab.store.errors import LabError
 from gatelab.store.records import Reply
 

@@ -1,5 +1,6 @@
 """What the local models share: the device, loading, and batches of similar length."""
 
+import ctypes
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +15,11 @@ from gatelab.store.errors import LabError
 # torch keeps a CPU kernel for each of its last 1,024 shapes, and batches of text seldom have the same one twice.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+# By default glibc hands a layer's activations back to the system, and the next layer faults the pages in again.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 

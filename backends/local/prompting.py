@@ -1,20 +1,16 @@
 """A request as the tokens that one model expects."""
 
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.protocol import Request
 from gatelab.backends.replies import OPENS, ControlTokens, opens_thought, with_think_marks, written_reply
+from gatelab.store.content import shared_length
 from gatelab.store.records import Reply
 
 _TAIL = 64
 _STAND_IN = "Quixotic"
-
-
-def shared_length(*sequences: list[int]) -> int:
-    return sum(1 for _ in takewhile(lambda at: len(set(at)) == 1, zip(*sequences, strict=False)))
 
 
 class Prompter:

@@ -1,7 +1,7 @@
 """Three ways to the logits at the forks of each prompt's options: as a tree, plainly, and encoder-decoder."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache
 
+from gatelab.backends.local.branches import along_branches
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, padded
 from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.local.reach import FULL, SLIDING, sliding_layers
 
-# A tree's attention is quadratic in the pass, which a GPU can afford and a CPU cannot.
-PASS_TOKENS = 2048 if ON_GPU else 192
+_PASS_TOKENS = 2048
+# Other attention than ours is quadratic in the pass, which a GPU can afford and a CPU cannot.
+_DENSE_PASS_TOKENS = _PASS_TOKENS if ON_GPU else 192
 
 
 class Prompt(NamedTuple):
@@ -116,7 +118,7 @@ def _additive(sees: np.ndarray, dtype: torch.dtype) -> Tensor:
     return torch.zeros(hidden.shape, dtype=dtype, device=DEVICE).masked_fill_(hidden, torch.finfo(dtype).min)
 
 
-def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int = PASS_TOKENS) -> Iterator[Scored]:
+def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int | None = None) -> Iterator[Scored]:
     """Run each token that several prompts share only once.
 
     In sorted order a prompt shares most with the one before it, so only that one's path is kept between passes.
@@ -125,7 +127,9 @@ def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int = PASS
     # Its name depends on the release of transformers.
     cache_argument = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
     tree, window = _Tree([]), max(sliding_layers(model).values(), default=None)
-    with _option_head(model, prompts) as head:
+    sparse = not ON_GPU and model.config._attn_implementation == "sdpa"
+    pass_tokens = pass_tokens or (_PASS_TOKENS if sparse else _DENSE_PASS_TOKENS)
+    with _option_head(model, prompts) as head, along_branches(model) if sparse else nullcontext():
         for count, prompt in enumerate(sorted(prompts, key=lambda prompt: prompt.tokens), 1):
             tree.add(prompt)
             if len(tree.tokens) < pass_tokens and count < len(prompts):
@@ -161,7 +165,7 @@ def score_encoder_decoder(model: Any, prompts: Sequence[Prompt]) -> Iterator[Sco
     start = model.generation_config.decoder_start_token_id
     with _option_head(model, prompts) as head:
         weights = [len(prompt.tokens) * len(prompt.paths.forks) for prompt in prompts]
-        for indices in batches_by_length(weights, tokens=4 * PASS_TOKENS, rows=64):
+        for indices in batches_by_length(weights, tokens=4 * _DENSE_PASS_TOKENS, rows=64):
             batch = [prompts[index] for index in indices]
             inputs = padded([prompt.tokens for prompt in batch], model.config.pad_token_id)
             encoded = model.get_encoder()(**inputs).last_hidden_state

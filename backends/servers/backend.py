@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gatelab.backends.conversion.plan import Prepared
+from gatelab.backends.http.completions import tokens_to_tell_apart
 from gatelab.backends.http.openai import OpenAIBackend
 from gatelab.backends.machine.facts import facts_of
 from gatelab.backends.machine.launches import Launch, Record
@@ -66,7 +67,14 @@ class ServerBackend(OpenAIBackend):
             # The bare name, as the backends in process ask for it. JSON would change a small model's answers.
             del body["response_format"]
             body |= self._dialect.constraint(request.frame.names)
+            if enough := self.stops_after(request.frame):
+                body["max_tokens"] = min(enough, request.frame.decoding.max_tokens)
         return body
+
+    def stops_after(self, frame: Frame) -> int | None:
+        """Not on vLLM, which with a reasoning parser may write other tokens before its constraint begins."""
+        bare = frame.options and self._offer.constrains and not isinstance(frame, ReasonedFrame)
+        return tokens_to_tell_apart(frame.names) if bare and self._server.backend == "llama-server" else None
 
     def _starts_in_thought(self, frame: Frame) -> bool:
         """A choice is held to its options from the first token, whatever the template opened."""
@@ -74,6 +82,13 @@ class ServerBackend(OpenAIBackend):
 
     def with_marks(self, frame: Frame, content: str) -> str:
         return self._controls.stripped(OPENS + content) if self._starts_in_thought(frame) else content
+
+    def lane_fields(self, lane: int) -> dict[str, Any]:
+        """Left to choose, it hands a lane's slot to another, and the row in it is read again.
+
+        A borrowed server's slots may be busy with its clients.
+        """
+        return {"id_slot": lane} if self.caches_by_slot and self._launch else {}
 
     def bench_fields(self) -> dict[str, Any]:
         return {"ignore_eos": True, **self._dialect.uncached()}

@@ -5,11 +5,13 @@ import time
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 
+from gatelab.backends.http.completions import has_overflowed
 from gatelab.backends.machine.launches import Launch
 from gatelab.backends.protocol import Frame, Request
 from gatelab.backends.replies import OPENS, opens_thought
 from gatelab.backends.servers.dialects import DIALECTS, Load, template_switches
 from gatelab.store.errors import WorkError
+from gatelab.store.records import NOT_NUMBERS
 
 _POLL = 0.1
 _PARTS = ("reasoning", "reasoning_content", "content")
@@ -52,6 +54,11 @@ class _Probe:
     def is_up(self) -> bool:
         return self._request("health", None, _PATIENCE)[0] == 200 and self._load.alias in str(self.get("v1/models"))
 
+    def overflows(self) -> bool:
+        """A token that is drawn from NaN can be any word, so the text alone may look sound."""
+        asked = self.greeting | {"max_tokens": 1, "logprobs": True, "top_logprobs": 1}
+        return any(map(has_overflowed, self.get("v1/chat/completions", asked).get("choices", ())))
+
     def generate(self, parts: tuple[str, ...] = _PARTS, **fields: Any) -> tuple[str, str]:
         """Return what it wrote in these parts of its message, or else its complaint."""
         body = {**self.greeting, "max_tokens": 16, "temperature": 0, **fields}
@@ -84,6 +91,8 @@ def await_readiness(launch: Launch, load: Load, root: str) -> tuple[str, int | N
         raise WorkError(
             f"It loaded, but its first generation was {f'nonsense: {text!r}' if text.strip() else 'empty.'}"
         )
+    if probe.overflows():
+        raise WorkError(f"It loaded, but its first generation was nonsense: {NOT_NUMBERS}.")
     held, _ = probe.generate(**dialect.constraint(_UNLIKELY), chat_template_kwargs={"enable_thinking": False})
     return *dialect.describe(load, probe.get), held.strip() in _UNLIKELY, _leaves_thought_unmarked(probe, load)
 

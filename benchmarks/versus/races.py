@@ -44,7 +44,11 @@ class Race:
 
 
 def _on_this_machine(weights: str) -> dict[str, str]:
-    return {"weights": weights, "dtype": best_dtype(), "device": "cpu" if usable_cards()[0].id == CPU else "cuda"}
+    device, kernel = (
+        "cpu" if usable_cards()[0].id == CPU else "cuda",
+        find_spec("gatelab.backends.local.lora.attention"),
+    )
+    return {"weights": weights, "dtype": best_dtype(), "device": device, "gatelabs_attention": kernel.origin}
 
 
 def _tried(name: str, script: str, job: dict[str, Any], *settings: dict[str, Any]) -> dict[str, Callable[[], Timed]]:
@@ -115,7 +119,10 @@ def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]
         same = fmean(answer.value == max(shares, key=shares.__getitem__) for answer, shares in pairs)
         return gap < 0.02 and same > 0.9, f"{same:.0%} of the answers are the same; probabilities differ by {gap:.3f}"
 
-    theirs = _tried("lm-eval", "lm_eval", job | _on_this_machine(weights), *({"batch_size": n} for n in (4, 16)))
+    job |= _on_this_machine(weights)
+    kernels = [("sdpa", 4), ("sdpa", 16), ("eager", 4), *[("causal_in_blocks", 4)] * (job["device"] == "cpu")]
+    settings = [{"attn_implementation": kernel, "batch_size": size} for kernel, size in kernels]
+    theirs = _tried("lm-eval", "lm_eval", job, *settings)
     title = f"A choice suite in all six orders, in process{', with no instructions to share' * described}"
     yield Race(title, 4, 7, ours, theirs, compare)
 
@@ -157,7 +164,6 @@ def lora(scratch: Path, seed: int) -> Iterator[Race]:
         return abs(own / theirs - 1) < 0.05, f"the last epoch's loss is {own:.3f} against {theirs:.3f}"
 
     job = {"rows": rows, **recipe, **_on_this_machine(workloads.fetched(SMALL))}
-    job["gatelabs_attention"] = find_spec("gatelab.backends.local.lora.attention").origin
     kernels = [("sdpa", 1), ("sdpa", 4), ("eager", 1), *[("causal_in_blocks", 1)] * (job["device"] == "cpu")]
     settings = [{"attention": kernel, "rows_a_pass": size} for kernel, size in kernels]
     title = "LoRA with long evidence and short completions"

@@ -25,6 +25,8 @@ PEERS_ENVIRONMENT = Path(__file__).parents[2] / "build/peers"
 _LOADED = re.compile(r"is ready\.$|^Training (on|the) ", re.MULTILINE)
 _LOOK_EVERY = 0.04
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# What gatelab tells the allocator from within.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
 @dataclass
@@ -47,7 +49,7 @@ def peer(script: str, job: Mapping[str, Any]) -> Timed:
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "job.json")).write_text(json.dumps(job))
         command = [PEERS_ENVIRONMENT / "bin/python", PEERS / f"with_{script}.py", file]
-        environment, started = os.environ | _OFFLINE | {"XDG_DATA_HOME": folder}, time.perf_counter()
+        environment, started = os.environ | _OFFLINE | _ALLOCATOR | {"XDG_DATA_HOME": folder}, time.perf_counter()
         ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if ended.returncode:
             raise SystemExit(f"{script} failed:\n{ended.stderr[-3000:]}")

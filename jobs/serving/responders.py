@@ -19,6 +19,7 @@ from gatelab.backends.http.openai import OpenAIBackend
 from gatelab.backends.protocol import Backend, Frame, Request
 from gatelab.backends.replies import CUT_OFF, EMPTY, SPENT_ON_REASONING, TOO_LONG
 from gatelab.jobs.steps.standalone import Standalone
+from gatelab.store.content import storable
 from gatelab.store.lab.models import Decodes
 from gatelab.store.records import Reply
 
@@ -43,8 +44,7 @@ def _text(message: Body) -> str:
     parts: list[Any] = content if isinstance(content, list) else [{"text": content}]
     if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
         raise _bad("Only text is taken here.")
-    # JSON can hold half of a surrogate pair, which no tokenizer takes.
-    return "\n".join(part["text"] for part in parts).encode(errors="replace").decode()
+    return storable("\n".join(part["text"] for part in parts))
 
 
 def _with_its_prompt(frame: Frame, messages: list[Body]) -> list[Body]:

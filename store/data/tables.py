@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gatelab.store.content import fold_visible
+from gatelab.store.content import fold_visible, storable
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.limits import MAX_CELL_CHARACTERS, require_shallow
 
@@ -61,8 +61,7 @@ def cell_text(value: Any) -> str:
         if "\r" in value or "\xa0" in value or "\0" in value:
             value = value.replace("\r\n", "\n").replace("\xa0", " ").replace("\0", "")
         text: str = value.strip()
-        # JSON can hold half of a surrogate pair, which nothing can store.
-        return text if text.isascii() else unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+        return text if text.isascii() else unicodedata.normalize("NFC", storable(text))
     match value:
         case None:
             return ""

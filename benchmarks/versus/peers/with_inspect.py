@@ -33,9 +33,13 @@ def probes(job: SimpleNamespace) -> Callable[[], object]:
 
 def choices(job: SimpleNamespace) -> Callable[[], object]:
     grammar = "root ::= " + " | ".join(map(json.dumps, job.options))
-    config = {"temperature": 0, "max_tokens": 16, "extra_body": {"grammar": grammar}, **job.settings}
+    # As in gatelab, it stops once the rest is forced.
+    config = {"temperature": 0, "max_tokens": 1, "extra_body": {"grammar": grammar}, **job.settings}
     model = endpoint(job)
-    return lambda: [sample.output.completion for sample in evaluated(model, job.requests, **config)]
+    return lambda: [
+        next(option for option in job.options if option.startswith(sample.output.completion))
+        for sample in evaluated(model, job.requests, **config)
+    ]
 
 
 def judged(job: SimpleNamespace) -> Callable[[], object]:

@@ -1,6 +1,7 @@
 """lm-eval: a choice suite in process, or probes on an endpoint."""
 
 import math
+import runpy
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -24,6 +25,7 @@ def samples(model: Any, documents: list[dict[str, Any]], task: dict[str, Any], *
 def choices(job: SimpleNamespace) -> Callable[[], object]:
     from lm_eval.models.huggingface import HFLM
 
+    runpy.run_path(job.gatelabs_attention)  # which registers it
     model = HFLM(job.weights, dtype=job.dtype, device=job.device, **job.settings)
     template = {"tokenize": False, "add_generation_prompt": True}
     documents = [
