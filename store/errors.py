@@ -18,6 +18,11 @@ class WorkError(LabError):
     exit_status = 4
 
 
+def error_with(status: int | None, message: str) -> LabError:
+    """Rebuild what another process reported."""
+    return (LabError if status == LabError.exit_status else WorkError)(message)
+
+
 def suggest(given: str, valid: Iterable[str]) -> str:
     """Return a sentence that names the nearest valid word, or else all of them."""
     names = list(valid)

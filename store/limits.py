@@ -5,6 +5,8 @@ from itertools import chain
 
 from gatelab.store.errors import LabError
 
+MAX_FILE_BYTES = 1 << 30
+MAX_LINE_CHARACTERS = 50_000_000
 MAX_CELL_CHARACTERS = 10_000_000
 MAX_NESTING = 100
 

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gatelab.store.errors import LabError
-from gatelab.store.files import locked, write_whole
+from gatelab.store.files import write_whole
+from gatelab.store.flocks import locked
 from gatelab.store.folder import LabFolder
 
 VERSION = 1
@@ -68,9 +69,6 @@ class GateLock(_Entry):
     promotions: list[Promotion] = []
     best_learned: list[BestLearned] = []
 
-    def in_service(self) -> Promotion | None:
-        return next((entry for entry in reversed(self.promotions) if not entry.rolled_back), None)
-
 
 class Seal(_Entry):
     data: str
@@ -98,6 +96,11 @@ class LockFile(_Entry):
     seals: list[Seal] = []
     date_cuts: dict[str, list[str]] = {}
     makings: dict[str, Making] = {}
+
+    def promoted_at(self, gate: str) -> Promotion | None:
+        """Return the promotion that stands."""
+        promotions = self.gates[gate].promotions if gate in self.gates else []
+        return next((entry for entry in reversed(promotions) if not entry.rolled_back), None)
 
     def seals_on(self, data: str, path: str) -> list[Seal]:
         # Either matches, so that renaming the table or the file opens nothing.

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tarfile
@@ -16,6 +15,7 @@ import pytest
 from gatelab.backends.conversion.making import make
 from gatelab.backends.conversion.plan import prepare
 from gatelab.backends.machine.weights import resolve_weights
+from gatelab.backends.servers.starting import free_port
 from gatelab.store.files import made_once
 from gatelab.store.lab.models import Place
 from support import ROOT, SMOLLM, eventually
@@ -33,12 +33,6 @@ def program(name):
 
 def require_llama_cpp():
     require(find_spec("llama_cpp"), "llama-cpp-python")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def http(port, path, body=None, headers=None):

@@ -72,7 +72,9 @@ class Lab:
         out, err = io.StringIO(), io.StringIO()
         with (
             mock.patch("sys.argv", ["gatelab", "-C", str(self.root), *map(str, arguments)]),
-            mock.patch("sys.stdin", io.StringIO(stdin)),
+            mock.patch(
+                "sys.stdin", io.TextIOWrapper(io.BytesIO(stdin if isinstance(stdin, bytes) else stdin.encode()))
+            ),
             contextlib.redirect_stdout(out),
             contextlib.redirect_stderr(err),
         ):

@@ -22,9 +22,10 @@ from collections import Counter
 import psutil
 import pytest
 
+from gatelab.backends.servers.starting import free_port
 from gatelab.store.content import digest, draw
-from gatelab.store.files import is_held
-from real import chat, free_port, server
+from gatelab.store.flocks import is_held
+from real import chat, server
 from support import GATELAB, MODE, MODES, ROWS, Lab, choice_suite, completion, eventually, gate, last_text, unlike
 
 KILLS_A_ROUND = 25

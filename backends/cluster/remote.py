@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import signal
 import socket
 import sys
@@ -17,13 +16,12 @@ import ray
 from pydantic_core import to_json
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
-from gatelab import backends, store
 from gatelab.backends.cluster.runner import PIECE, Runner
-from gatelab.backends.elsewhere.steps import Step
+from gatelab.backends.elsewhere.steps import Step, copy_our_code
 from gatelab.backends.machine.weights import files_of
 from gatelab.backends.protocol import Progress
-from gatelab.store.errors import LabError, WorkError
-from gatelab.store.files import locked
+from gatelab.store.errors import WorkError, error_with
+from gatelab.store.flocks import locked
 from gatelab.store.folder import machine_folder
 from gatelab.store.lab.variation import Cluster
 
@@ -62,9 +60,7 @@ def _connected(cluster: Cluster) -> Iterator[None]:
     address = urlsplit(cluster.address)
     with tempfile.TemporaryDirectory() as code:
         # A whole package, so that it wins over any other gatelab that the cluster has.
-        for package in (backends, store):
-            copy = Path(code, package.__name__.replace(".", "/"))
-            shutil.copytree(package.__path__[0], copy, ignore=shutil.ignore_patterns("__pycache__"))
+        copy_our_code(Path(code))
         Path(code, "gatelab/__init__.py").touch()
         runtime_env = cluster.runtime_env | {"py_modules": [f"{code}/gatelab"]}
         try:
@@ -113,8 +109,8 @@ class _Visit:
         for folder, name in self._names.items():
             self._send(folder, name)
         ray.get(self._runner.files.remote(_OUT))
-        function = f"{self._step.function.__module__}:{self._step.function.__name__}"
-        running = self._runner.run.remote(function, _OUT, _moved(json.loads(to_json(self._step.arguments)), paths))
+        arguments = _moved(json.loads(to_json(self._step.arguments)), paths)
+        running = self._runner.run.remote(self._step.function_name, _OUT, arguments)
         ended = False
         while not ended:
             ended = bool(ray.wait([running], timeout=_POLL)[0])
@@ -125,7 +121,7 @@ class _Visit:
                     self._fetch(self._names[folder], folder, hidden=False)
             self._progress(*progress)
         if failure := ray.get(running):
-            raise (LabError if failure[0] == LabError.exit_status else WorkError)(failure[1])
+            raise error_with(*failure)
         self._fetch(_OUT, out, hidden=True)
 
     def _send(self, folder: Path, name: str) -> None:

@@ -15,13 +15,15 @@ from gatelab.backends.conversion.plan import GGUF_FILE, LLAMA_CPP_PYTHON, LLM_CO
 from gatelab.backends.elsewhere.steps import TORCH_LIBRARIES, Step, run_step
 from gatelab.backends.machine.artifacts import made_artifact
 from gatelab.backends.machine.facts import Facts, facts_of
+from gatelab.backends.machine.hashing import Remember
 from gatelab.backends.machine.launches import Launch
 from gatelab.backends.machine.memory import GB
-from gatelab.backends.machine.weights import Remember, files_of
+from gatelab.backends.machine.weights import files_of
 from gatelab.backends.protocol import Progress
 from gatelab.backends.servers.diagnosis import failure
 from gatelab.store.errors import LabError, WorkError
-from gatelab.store.files import locked, staged_folder
+from gatelab.store.files import staged_folder
+from gatelab.store.flocks import locked
 from gatelab.store.folder import cache_folder
 from gatelab.store.lab.models import GGUF_FLOATS
 

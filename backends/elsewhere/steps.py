@@ -19,10 +19,10 @@ from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
 from gatelab.backends.servers.diagnosis import failure
 from gatelab.store.content import digest
-from gatelab.store.errors import LabError, WorkError
-from gatelab.store.files import users_path
+from gatelab.store.errors import LabError, error_with
 from gatelab.store.folder import cache_folder
 from gatelab.store.lab.models import Place
+from gatelab.store.text import users_path
 
 TORCH_LIBRARIES = ("transformers>=5.17", "peft>=0.18", "safetensors>=0.5")
 OUR_LIBRARIES = ("pydantic>=2.11", "psutil>=6", "numpy", "safetensors>=0.5", "nvidia-ml-py")
@@ -40,6 +40,17 @@ class Step:
     """Folders, besides the one to fill."""
     ours_will_do: bool = field(default=False, kw_only=True)
     """Whether gatelab's own environment is known to meet the requirements."""
+
+    @property
+    def function_name(self) -> str:
+        return f"{self.function.__module__}:{self.function.__name__}"
+
+
+def copy_our_code(folder: Path) -> None:
+    """As much of gatelab as a step imports."""
+    for package in (backends, store):
+        copy = folder / package.__name__.replace(".", "/")
+        shutil.copytree(package.__path__[0], copy, ignore=shutil.ignore_patterns("__pycache__"))
 
 
 def within_reach(weights: Weights, place: Place) -> tuple[Weights, list[Path]]:
@@ -75,18 +86,15 @@ def run_step(step: Step, place: Place, out: Path, progress: Progress) -> None:
     # Beside the output, where a killed job's leftovers are looked for.
     with tempfile.TemporaryDirectory(prefix=f"{out.name}.", dir=out.parent, ignore_cleanup_errors=True) as made:
         scratch = Path(made)
-        for package in (backends, store):
-            copy = scratch / "code" / package.__name__.replace(".", "/")
-            shutil.copytree(package.__path__[0], copy, ignore=shutil.ignore_patterns("__pycache__"))
-        task = {"function": f"{step.function.__module__}:{step.function.__name__}", "arguments": arguments}
+        copy_our_code(scratch / "code")
+        task = {"function": step.function_name, "arguments": arguments}
         with Launch() as launch:
             _start(launch, step, place, out, scratch, task)
             while (code := launch.exit_code(wait=0.3)) is None:
                 if (scratch / "progress").exists():
                     progress(*json.loads((scratch / "progress").read_text()))
         if (scratch / "error").exists():
-            status, message = json.loads((scratch / "error").read_text())
-            raise (LabError if status == LabError.exit_status else WorkError)(message)
+            raise error_with(*json.loads((scratch / "error").read_text()))
         if code:
             raise failure("The step failed", launch.record.output())
 

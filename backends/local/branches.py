@@ -29,7 +29,8 @@ def along_branches(model: Any) -> Iterator[None]:
 @lru_cache(maxsize=2)  # a pass has one mask for its full layers, and one for its sliding ones
 def _blocks(mask: Tensor) -> list[tuple[Tensor, Tensor]]:
     """Return the keys that each block sees, and its mask on those."""
-    seen = [(block, (block == 0).any(0).nonzero().flatten()) for block in mask[0, 0].split(_BLOCK)]
+    hidden = torch.finfo(mask.dtype).min / 2
+    seen = [(block, (block > hidden).any(0).nonzero().flatten()) for block in mask[0, 0].split(_BLOCK)]
     return [(keys, block[:, None, keys].float()) for block, keys in seen]
 
 
@@ -47,7 +48,7 @@ def _products_of(dtype: torch.dtype) -> Iterator[None]:
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any
 ) -> tuple[Tensor, None]:
-    if options.get("position_bias") is not None:
+    if attention_mask.shape[1] > 1 or any(options.get(name) is not None for name in ("position_bias", "softcap")):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     # By key heads, tokens, groups: a block's queries meet their key head in one product.
     queries, keys = query[0].unflatten(0, (key.shape[1], -1)).transpose(1, 2), key[0].float()

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from gatelab.backends.machine.weights import Remember, Weights, file_hash, hashes_within
+from gatelab.backends.machine.hashing import Remember, file_hashes, hashes_within
+from gatelab.backends.machine.weights import Weights
 from gatelab.store.errors import LabError
 from gatelab.store.files import made_once
 
@@ -50,4 +51,7 @@ def _first_damaged(folder: Path, remember: Remember) -> Path | None:
     except ValueError:
         return folder / _LIST
     files = {folder / name: made for name, made in hashes.items()}
-    return next((file for file, made in files.items() if not file.is_file() or file_hash(file, remember) != made), None)
+    if lost := next((file for file in files if not file.is_file()), None):
+        return lost
+    now = dict(zip(files, file_hashes(list(files), remember), strict=True))
+    return next((file for file, made in files.items() if now[file] != made), None)

@@ -15,9 +15,11 @@ from pydantic import BaseModel
 from gatelab.backends.machine.kubernetes import Cluster, Spec
 from gatelab.store.content import digest
 from gatelab.store.errors import WorkError
-from gatelab.store.files import locked, users_path, write_whole
+from gatelab.store.files import write_whole
+from gatelab.store.flocks import locked
 from gatelab.store.folder import machine_folder
 from gatelab.store.lab.eviction import Evict
+from gatelab.store.text import users_path
 
 
 class Eviction(BaseModel):

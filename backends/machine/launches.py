@@ -23,7 +23,8 @@ from gatelab.backends.machine.cards import Card, own_card
 from gatelab.backends.machine.engines import Engine, image_digest
 from gatelab.backends.machine.memory import wait_until_released
 from gatelab.store.errors import WorkError
-from gatelab.store.files import is_held, locked, try_lock, write_whole
+from gatelab.store.files import write_whole
+from gatelab.store.flocks import is_held, locked, try_lock
 from gatelab.store.folder import machine_folder
 
 OURS = "[gatelab]"

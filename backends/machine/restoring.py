@@ -11,7 +11,7 @@ from gatelab.backends.machine import processes
 from gatelab.backends.machine.eviction import Eviction, eviction_lock, eviction_log, evictions
 from gatelab.backends.machine.launches import end_orphans
 from gatelab.store.errors import WorkError
-from gatelab.store.files import is_held, try_lock
+from gatelab.store.flocks import is_held, try_lock
 from gatelab.store.folder import machine_folder
 
 # How long a command waits to learn the outcome: of a first try, and of another after a failure.

@@ -1,21 +1,19 @@
 """Names weights by what they are: a hub commit or a hash of the files, never a path or a name alone."""
 
-import hashlib
 import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gatelab.backends.machine.hashing import Remember, file_hashes, hashes_within
 from gatelab.store.content import digest
 from gatelab.store.errors import LabError, WorkError, listing
-from gatelab.store.files import users_path
+from gatelab.store.text import users_path
 
 ADAPTER_CONFIG = "adapter_config.json"
 CONFIG = "config.json"
@@ -23,7 +21,6 @@ _ENCODER = re.compile(r"\w*(BertModel|RobertaModel|ForMaskedLM|Classification)")
 _FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _BESIDE_THE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 _LEFT_OUT = (".", "checkpoint-")
-Remember = Callable[[str, Callable[[], str]], str]
 
 
 @dataclass(frozen=True)
@@ -194,40 +191,6 @@ def local_weights(path: Path, remember: Remember) -> Weights:
         return Weights(str(path.absolute()), digest(file_hashes(files_of(path), remember)), False)
     hashes = hashes_within(path, files_of(path), remember)
     return Weights(str(path.resolve()), digest(list(hashes.items())), on_hub=False)
-
-
-def hashes_within(folder: Path, files: list[Path], remember: Remember) -> dict[str, str]:
-    names = [file.relative_to(folder).as_posix() for file in files]
-    return dict(zip(names, file_hashes(files, remember), strict=True))
-
-
-def mark_of(path: Path) -> str:
-    """It changes whenever the file does. ctime catches a rewrite that restored the modification time."""
-    stat = path.stat()
-    return digest("file", stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-
-
-def file_hash(path: Path, remember: Remember) -> str:
-    return remember(mark_of(path), partial(_hash_file, path))
-
-
-def file_hashes(files: list[Path], remember: Remember) -> list[str]:
-    """As `file_hash`, with the new ones side by side: one core hashes more slowly than a disk reads."""
-    marks, hashes = list(map(mark_of, files)), dict[str, str]()
-    for mark in marks:
-        with suppress(KeyError):
-            hashes[mark] = remember(mark, partial(hashes.__getitem__, mark))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        new = {
-            mark: pool.submit(_hash_file, file) for mark, file in zip(marks, files, strict=True) if mark not in hashes
-        }
-        hashes |= {mark: remember(mark, hashing.result) for mark, hashing in new.items()}
-    return [hashes[mark] for mark in marks]
-
-
-def _hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hub_weights(written: str, file: str) -> Weights:

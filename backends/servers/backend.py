@@ -14,7 +14,7 @@ from gatelab.backends.servers.diagnosis import failure
 from gatelab.backends.servers.dialects import DIALECTS, template_switches
 from gatelab.backends.servers.runtimes import Runtime
 from gatelab.backends.servers.starting import start_server
-from gatelab.store.files import is_held
+from gatelab.store.flocks import is_held
 from gatelab.store.lab.models import EndpointModel, ServerModel
 
 _LONGEST_REASONS = 1000

@@ -3,14 +3,17 @@
 import shutil
 import sys
 from dataclasses import dataclass, field
+from importlib.metadata import PackageNotFoundError, version
 from itertools import pairwise
 from pathlib import Path
 
-from gatelab.backends.machine.weights import Remember, file_hash
+from gatelab.backends.machine.hashing import Remember, file_hash
 from gatelab.store.content import digest
 from gatelab.store.errors import LabError
-from gatelab.store.files import users_path
 from gatelab.store.lab.models import ServerModel
+from gatelab.store.text import users_path
+
+INSTALL_LLAMA_CPP = "Install it with `pip install llama-cpp-python`; for a GPU, set CMAKE_ARGS=-DGGML_CUDA=on first"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class Runtime:
 
 def installed(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
+
+
+def llama_cpp_runtime() -> Runtime:
+    try:
+        return Runtime(version("llama-cpp-python"))
+    except PackageNotFoundError:
+        raise LabError(f"llama-cpp-python is not installed. {INSTALL_LLAMA_CPP}.") from None
 
 
 def find_runtime(spec: ServerModel, root: Path, remember: Remember, kept: Runtime | None = None) -> Runtime:

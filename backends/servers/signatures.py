@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import Field, ValidationError, field_validator
 
 from gatelab.store.errors import LabError
-from gatelab.store.files import read_text
 from gatelab.store.lab.fields import SomeNames, Table
+from gatelab.store.text import read_text
 
 SIGNATURES = "signatures.toml"
 

@@ -77,7 +77,7 @@ class _Lines:
         self._shown: dict[int, tuple[object, float]] = {}
 
     def show(self, jobs: list["Job"]) -> None:
-        from gatelab.console.exports.reports import job_cells
+        from gatelab.console.exports.jobs import job_cells
 
         for job in jobs:
             status, now = (job.state, job.waiting), time.monotonic()
@@ -106,7 +106,7 @@ class _Bars:
         self._tasks: dict[int, TaskID] = {}
 
     def show(self, jobs: list["Job"]) -> None:
-        from gatelab.console.exports.reports import job_cells
+        from gatelab.console.exports.jobs import job_cells
 
         for job in jobs:
             _, name, state, progress, elapsed, note = job_cells(job)

@@ -18,7 +18,7 @@ _JSON_FIELDS = (
 @json_option
 def jobs(as_json: bool) -> None:
     """List the jobs, and why any of them waits."""
-    from gatelab.console.exports.reports import JOB_HEADERS, job_cells
+    from gatelab.console.exports.jobs import JOB_HEADERS, job_cells
     from gatelab.jobs.api.queue import list_jobs
 
     found = list_jobs(open_lab(), None if as_json else _SHOWN)

@@ -43,7 +43,6 @@ def init(
 ) -> None:
     """Start a lab from an example, or from your own table."""
     from gatelab.jobs.api.starting import examples, from_example, from_table
-    from gatelab.store.lab.editors import point_editors_at_schema
 
     if example and not table:
         started = from_example(start / folder, example)
@@ -51,7 +50,6 @@ def init(
         started = from_table(start / folder, table, list(inputs), target, group)
     else:
         raise click.UsageError(f"Give either --from FILE or --example NAME. The examples: {', '.join(examples())}.")
-    point_editors_at_schema(started.folder)
     for note in started.notes:
         say(note)
     say(f"Wrote {started.folder / 'lab.toml'}. There, `gatelab check` shows the plan and `gatelab run` runs it.")

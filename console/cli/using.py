@@ -24,11 +24,11 @@ def question_options(command: Callable[..., None]) -> Callable[..., None]:
 @json_option
 def try_candidate(candidate: str, suite: str, limit: int | None, against: str | None, as_json: bool) -> None:
     """Take a quick look at a candidate. Locks nothing."""
-    from gatelab.console.exports.reports import look_document
-    from gatelab.jobs.api import errands
+    from gatelab.console.exports.previews import look_document
+    from gatelab.jobs.api import trying
 
     with following() as watch:
-        look = errands.try_candidate(open_lab(), candidate, suite, limit, watch, against)
+        look = trying.try_candidate(open_lab(), candidate, suite, limit, watch, against)
     report(look, as_json, lambda: look_document(look))
 
 
@@ -54,6 +54,7 @@ def ask(
     """
     from gatelab.console.exports.tables import to_csv
     from gatelab.jobs.api import errands
+    from gatelab.store.text import decoded
 
     if (table and texts) or (not table and not texts and sys.stdin.isatty()):
         raise click.UsageError("Give either a text or --table FILE.")
@@ -63,7 +64,7 @@ def ask(
         if sealed:
             say(f"Left out for being sealed: {counted(sealed, 'row')}.")
     else:
-        rows = errands.rows_from_texts(workspace, list(texts) or [sys.stdin.read()])
+        rows = errands.rows_from_texts(workspace, list(texts) or [decoded(sys.stdin.buffer.read(), "standard input")])
     with following() as watch:
         answers = errands.ask(workspace, candidate, rows, choice, write, watch)
     if as_json:

@@ -66,8 +66,9 @@ def run_and_report(
 def _document(found: "RunReport") -> Document:
     from gatelab.console.exports.bench import bench_document
     from gatelab.console.exports.building import corpus_document, family_document
-    from gatelab.console.exports.reports import ledger_document, training_document
+    from gatelab.console.exports.ledger import ledger_document
     from gatelab.console.exports.scorecard import scorecard_document
+    from gatelab.console.exports.training import training_document
     from gatelab.console.exports.written import calibration_document
 
     parts = [*map(corpus_document, found.corpora.values())]
@@ -132,7 +133,7 @@ def gate(name: str, **options: Any) -> None:
 @json_option
 def check(names: tuple[str, ...], as_json: bool) -> None:
     """Validate; show what is stale, its cost, and what can be settled."""
-    from gatelab.console.exports.reports import check_document
+    from gatelab.console.exports.previews import check_document
     from gatelab.jobs.api import checking
 
     found = checking.check(open_lab(), names)

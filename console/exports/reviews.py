@@ -2,7 +2,7 @@
 
 from gatelab.console.exports.building import family_document
 from gatelab.console.exports.document import Document
-from gatelab.console.exports.reports import ledger_document
+from gatelab.console.exports.ledger import ledger_document
 from gatelab.console.exports.scorecard import scorecard_document
 from gatelab.jobs.families.family import FamilyReport
 from gatelab.jobs.scoring.card import Scorecard

@@ -18,7 +18,7 @@ from gatelab.jobs.serving.wishes import read_wishes
 from gatelab.store.db.jobs import active_jobs
 from gatelab.store.db.runs import Window, get_run
 from gatelab.store.errors import LabError, listing
-from gatelab.store.files import is_held, locked
+from gatelab.store.flocks import is_held, locked
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.references import closure, names_for
 

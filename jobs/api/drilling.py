@@ -18,9 +18,9 @@ from gatelab.store.db.answers import last_answer_id
 from gatelab.store.db.runs import Window
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import JUDGED, MetricName
-from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.load import load_lab
 from gatelab.store.lab.references import require_name
+from gatelab.store.lab.written import WrittenSuite
 from gatelab.store.lockfile import read_lock
 from gatelab.store.records import Reply
 

@@ -1,6 +1,5 @@
-"""Work that locks nothing: a quick look at a candidate, using one, and exporting one."""
+"""Work that locks nothing: using a candidate, and exporting one."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,41 +8,19 @@ from gatelab.jobs.api.running import Watcher, finish, submit, submit_snapshot
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.jobs.plan.goals import errand_answers
-from gatelab.jobs.plan.leaks import giving_away
 from gatelab.jobs.plan.snapshot import ERRAND, Errand, Snapshot
-from gatelab.jobs.scoring.card import Figure
-from gatelab.jobs.scoring.contest import rows_digest
-from gatelab.jobs.scoring.entrant import Entrant
-from gatelab.jobs.scoring.scorecard import plain_card
 from gatelab.jobs.serving.kept import require_as_promoted
 from gatelab.jobs.steps.export import Exporter
 from gatelab.store.data.rows import Row
 from gatelab.store.data.tables import cell_text
-from gatelab.store.db.runs import Run, record_look
+from gatelab.store.db.runs import Run
 from gatelab.store.errors import LabError, listing
 from gatelab.store.files import staged_folder
 from gatelab.store.lab.candidates import Person
-from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.references import (
-    closure,
-    names_for,
-    require_dev_rows,
-    require_name,
-    scored_sources,
-    underlying_data,
-)
+from gatelab.store.lab.references import closure, names_for, require_name
 from gatelab.store.lab.rows import OverRows
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import read_lock
-
-
-@dataclass
-class Look:
-    candidate: str
-    suite: str
-    metrics: dict[str, Figure]
-    unscored: dict[str, int]
-    warnings: list[str]
 
 
 @dataclass
@@ -55,58 +32,14 @@ class Said:
     unscored: str | None
 
 
-def _require_candidate(lab: Lab, name: str) -> str:
+def require_candidate(lab: Lab, name: str) -> str:
     valid = [other for other in names_for(lab, "candidate") if not isinstance(lab.candidates.get(other), Person)]
     return require_name(name, "candidate", valid)
 
 
-def _run_errand(workspace: Workspace, snapshot: Snapshot, errand: Errand) -> Run:
+def run_errand(workspace: Workspace, snapshot: Snapshot, errand: Errand) -> Run:
     # Ahead of long work, since someone is waiting for it.
     return submit_snapshot(workspace, snapshot.model_copy(update={"errand": errand}), [ERRAND], priority=1)
-
-
-def try_candidate(
-    workspace: Workspace, candidate: str, suite: str, limit: int | None, watch: Watcher, against: str | None = None
-) -> Look:
-    lab = workspace.lab
-    if (lab.suites[require_name(suite, "suite", lab.suites)].kind == "pairwise") != bool(against):
-        raise LabError("A pairwise suite needs an opponent, and no other takes one. Name it with --against.")
-    snapshot = workspace.freeze([suite, *(_require_candidate(lab, name) for name in (candidate, against) if name)])
-    looked_at = rows_digest(workspace.draft(snapshot), suite)
-    dropped = _keep_gate_rows_from(workspace, snapshot, suite)
-    errand = Errand(candidate=candidate, suite=suite, limit=limit, against=against)
-    experiment = workspace.experiment(finish(workspace, _run_errand(workspace, snapshot, errand), watch))
-    opponent = experiment.candidate(against) if against else None
-    entrant = Entrant(experiment, experiment.candidate(candidate), [suite], limit, opponent=opponent)
-    record_look(workspace.db, looked_at, entrant.content, candidate)
-    card = plain_card(experiment.lab, entrant, set())
-    notes = [f"rows that were left out for repeating a gate's: {dropped}"] if dropped else []
-    return Look(candidate, suite, card.metrics, card.unscored, notes + entrant.rows_seen())
-
-
-def _keep_gate_rows_from(workspace: Workspace, snapshot: Snapshot, suite: str) -> int:
-    """Drop the odd row that nearly repeats a gate's, and count those. Refuse a suite that is made of such rows."""
-    lab, source = workspace.lab, workspace.lab.suites[suite].data
-    require_dev_rows(lab, source)
-    # Only a corpus's documents take more than the data, and a look must not need the gates' models.
-    of_corpora = [split_source(s)[0] for _, s in scored_sources(lab) if underlying_data(lab, s) in lab.corpora]
-    whole_lab = workspace.draft(workspace.freeze(of_corpora).model_copy(update={"lab": lab}))
-    rows, table = workspace.draft(snapshot).declared_rows(source), split_source(source)[0]
-    dropped: set[str] = set()
-    for gate, scored in scored_sources(lab):
-        alike = set[int]()
-        with suppress(LabError):  # its rows are still sealed
-            alike = giving_away(workspace.db, rows, whole_lab.declared_rows(scored))
-        if alike and (lab.derived(table) or 2 * len(alike) > len(rows)):
-            raise LabError(
-                f"The suite {suite!r} holds rows that the gate {gate!r} scores, such as {rows[min(alike)].place}, and "
-                "a look would bend its verdict. Try drafts on a suite of dev rows that no gate scores."
-            )
-        dropped |= {rows[index].place for index in alike}
-    if dropped:
-        kept = [row for row in snapshot.data[table].rows if row.place not in dropped]
-        snapshot.data = snapshot.data | {table: snapshot.data[table]._replace(rows=kept)}
-    return len(dropped)
 
 
 def choice_for(lab: Lab, candidate: str, named: str | None) -> str | None:
@@ -138,8 +71,7 @@ def in_use(workspace: Workspace, name: str) -> InUse:
     """Find a candidate, or by a gate's name whatever is in service there."""
     lab, kept = workspace.lab, None
     if name in lab.gates:
-        gate_lock = read_lock(workspace.folder).gates.get(name)
-        promoted = gate_lock.in_service() if gate_lock else None
+        promoted = read_lock(workspace.folder).promoted_at(name)
         if promoted and not (kept := workspace.kept_in_service(promoted.content)):
             raise LabError(f"The copy of {promoted.candidate!r} that was promoted is gone. Ask a candidate by name.")
         if not (in_service := promoted.candidate if promoted else lab.gates[name].control):
@@ -147,7 +79,7 @@ def in_use(workspace: Workspace, name: str) -> InUse:
         if kept:
             require_as_promoted(workspace.draft(kept).candidate(in_service).models(), workspace.db, name)
         name, lab = in_service, kept.lab if kept else lab
-    return InUse(lab, _require_candidate(lab, name), kept)
+    return InUse(lab, require_candidate(lab, name), kept)
 
 
 def ask(
@@ -158,7 +90,7 @@ def ask(
     errand = Errand(candidate=name, choice=choice, rows=rows)
     snapshot = kept or workspace.freeze([name, *filter(None, [choice])])
     answers = errand_answers(
-        workspace.experiment(finish(workspace, _run_errand(workspace, snapshot, errand), watch)), errand
+        workspace.experiment(finish(workspace, run_errand(workspace, snapshot, errand), watch)), errand
     )
     return [Said(row.id, row.input, a.value, a.probabilities, a.cause) for row, a in zip(rows, answers, strict=True)]
 
@@ -186,7 +118,7 @@ def export_candidate(
     workspace: Workspace, name: str, folder: Path, choice: str | None, write: bool, watch: Watcher
 ) -> None:
     lab = workspace.lab
-    _require_candidate(lab, name)
+    require_candidate(lab, name)
     choice = None if write else choice_for(lab, name, choice)
     experiment = made_whole(workspace, name, choice, watch)
     with staged_folder(folder) as staging:
@@ -199,4 +131,4 @@ def made_whole(workspace: Workspace, name: str, choice: str | None, watch: Watch
         workspace.freeze([name, *filter(None, [choice])]),
         Errand(candidate=name, choice=choice, whole=True),
     )
-    return workspace.experiment(finish(workspace, _run_errand(workspace, snapshot, errand), watch))
+    return workspace.experiment(finish(workspace, run_errand(workspace, snapshot, errand), watch))

@@ -134,9 +134,8 @@ def _keep(workspace: Workspace, held: Contest, name: str) -> None:
 def roll_back(workspace: Workspace, gate: str) -> str | None:
     """Undo the last promotion, and return what is in service again."""
     with editing_lock(workspace.folder) as lock_file:
-        gate_lock = lock_file.gates.get(gate)
-        if not gate_lock or not (promoted := gate_lock.in_service()):
+        if not (promoted := lock_file.promoted_at(gate)):
             raise LabError(f"Nothing has been promoted at the gate {gate!r}, so there is nothing to roll back.")
         promoted.rolled_back = now()
-        earlier = gate_lock.in_service()
+        earlier = lock_file.promoted_at(gate)
     return earlier.candidate if earlier else workspace.lab.gates[gate].control

@@ -10,7 +10,7 @@ from gatelab.jobs.scoring.card import CalibrationCard
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
 from gatelab.store.errors import LabError
 from gatelab.store.lab.candidates import Person
-from gatelab.store.lab.generative import WrittenSuite
+from gatelab.store.lab.written import WrittenSuite
 
 BLIND_READ = "blind read"
 

@@ -21,14 +21,14 @@ from gatelab.backends.machine.memory import GB, bandwidth_of, holders, memory_of
 from gatelab.backends.servers import diagnosis
 from gatelab.backends.servers.dialects import DIALECTS
 from gatelab.backends.servers.history import Start, starts
-from gatelab.backends.servers.runtimes import installed
+from gatelab.backends.servers.runtimes import INSTALL_LLAMA_CPP, installed
 from gatelab.backends.servers.signatures import signatures
 from gatelab.jobs.api.serving import Served, served
-from gatelab.jobs.plan.own_models import INSTALL_LLAMA_CPP
 from gatelab.jobs.serving.reconcile import reconcile
 from gatelab.store.errors import LabError
-from gatelab.store.files import MAX_FILE_BYTES, decoded, require_file
 from gatelab.store.folder import LabFolder, cache_folder
+from gatelab.store.limits import MAX_FILE_BYTES
+from gatelab.store.text import decoded, require_file
 
 _GZIP = b"\x1f\x8b"
 _INSTALL_TORCH = (
@@ -154,7 +154,7 @@ def _package(name: str, remedy: str) -> Tool:
 
 def diagnose(log: Path, start: Path) -> diagnosis.Diagnosis:
     """The log is a file, a pipe, or a dash for standard input, and may be gzipped."""
-    return diagnosis.diagnose(decoded(_read_log(log), "replace"), signatures(_lab_or(start)))
+    return diagnosis.diagnose(decoded(_read_log(log), log, strict=False), signatures(_lab_or(start)))
 
 
 def _read_log(log: Path) -> bytes:

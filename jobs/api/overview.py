@@ -21,9 +21,9 @@ from gatelab.store.db.answers import latest_replies
 from gatelab.store.db.jobs import Job, select_jobs
 from gatelab.store.db.runs import Run, latest_run
 from gatelab.store.errors import LabError, listing
-from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import closure
 from gatelab.store.lab.schema import Lab
+from gatelab.store.lab.written import WrittenSuite
 from gatelab.store.lockfile import LockFile, read_lock
 
 StepState = Literal["fresh", "stale", "queued", "running", "failed", "invalid"]
@@ -79,8 +79,7 @@ def steps(workspace: Workspace) -> list[Step]:
 
 
 def _note_service(lab: Lab, lock: LockFile, step: Step) -> None:
-    gate_lock = lock.gates.get(step.name)
-    promoted = gate_lock.in_service() if gate_lock else None
+    gate_lock, promoted = lock.gates.get(step.name), lock.promoted_at(step.name)
     step.in_service = promoted.candidate if promoted else lab.gates[step.name].control
     step.verdicts = gate_lock.verdicts if gate_lock else {}
 

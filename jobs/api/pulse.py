@@ -15,10 +15,11 @@ from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.queue import client
 from gatelab.store.db.answers import last_answer_id
 from gatelab.store.errors import LabError
-from gatelab.store.files import is_held, users_path
+from gatelab.store.flocks import is_held
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.load import load_lab
 from gatelab.store.lab.schema import Lab
+from gatelab.store.text import users_path
 
 _TIDY_EVERY = 10.0
 

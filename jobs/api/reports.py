@@ -13,7 +13,7 @@ from gatelab.jobs.scoring.scorecard import scorecard
 from gatelab.jobs.steps.benches import BenchReport, bench_report
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
 from gatelab.jobs.steps.refresh import CorpusReport
-from gatelab.jobs.steps.training import TrainingReport
+from gatelab.jobs.steps.training_report import TrainingReport
 from gatelab.store.db.runs import Run, latest_run
 from gatelab.store.errors import LabError
 from gatelab.store.lab.references import require_name

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from gatelab import backends, jobs, store
-from gatelab.backends.machine.weights import files_of, mark_of
+from gatelab.backends.machine.hashing import mark_of
+from gatelab.backends.machine.weights import files_of
 from gatelab.jobs.api.reports import RunReport, latest_contest, run_report
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.plan.frozen_rows import FROM_ROWS, row_files

@@ -17,9 +17,10 @@ from gatelab.jobs.steps.ledger import Ledger
 from gatelab.jobs.steps.ledger_report import LedgerReport, ledger_report
 from gatelab.store.content import draw
 from gatelab.store.db.answers import store_reply
+from gatelab.store.db.runs import latest_run
 from gatelab.store.errors import LabError
-from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import require_name
+from gatelab.store.lab.written import WrittenSuite
 from gatelab.store.lockfile import read_lock
 from gatelab.store.records import Option, Reply
 
@@ -43,7 +44,15 @@ class Item:
 def _draft(workspace: Workspace, name: str) -> Experiment:
     lab = workspace.lab
     require_name(name, "ledger, family or gate", [*lab.labels, *lab.families, *lab.gates])
-    return workspace.draft(workspace.freeze([name]))
+    snapshot = workspace.freeze([name])
+    # What its last run left unasked is not waited for.
+    if (
+        name in lab.gates
+        and (run := latest_run(workspace.db, name))
+        and workspace.folder.snapshot(run.snapshot).exists()
+    ):
+        snapshot.fail_fast = workspace.experiment(run).snapshot.fail_fast
+    return workspace.draft(snapshot)
 
 
 def items_to_review(
@@ -132,7 +141,7 @@ def report_after_review(workspace: Workspace, name: str) -> LedgerReport | Famil
     if name in experiment.lab.gates:
         if not contest(experiment, name).complete:
             return None
-        run = submit(workspace, [name])
+        run = submit(workspace, [name], fail_fast=experiment.snapshot.fail_fast)
         workspace.close_finished_runs()
         return scorecard(contest(workspace.experiment(run), name), read_lock(workspace.folder), run)
     if name in experiment.lab.families:

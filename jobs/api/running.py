@@ -16,7 +16,7 @@ from gatelab.jobs.scoring.locks import changes, lock_gate, record_data, record_t
 from gatelab.jobs.steps.allowance import errand_key
 from gatelab.store.db.jobs import ACTIVE, Job, NewJob, jobs_by_id, select_jobs, update_job
 from gatelab.store.db.runs import Run, add_run, get_run, latest_run, run_under_way
-from gatelab.store.errors import LabError, WorkError
+from gatelab.store.errors import LabError, WorkError, error_with
 from gatelab.store.lab.references import require_name
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import editing_lock
@@ -150,8 +150,9 @@ def wait_for(workspace: Workspace, job_ids: list[int], watch: Watcher) -> None:
         time.sleep(min(_POLL_LEAST + _POLL_SHARE * (time.monotonic() - began), _POLL_MOST))
     workspace.tidy()
     if failed := next((job for job in jobs if job.state == "failed"), None):
-        kind = LabError if failed.status == LabError.exit_status else WorkError
-        raise kind(f"{failed.error}\nThat stopped {failed.label}; `gatelab logs {failed.id}` has its log.")
+        raise error_with(
+            failed.status, f"{failed.error}\nThat stopped {failed.label}; `gatelab logs {failed.id}` has its log."
+        )
     if cancelled := next((job for job in jobs if job.state == "cancelled"), None):
         raise WorkError(
             f"The work is unfinished: {cancelled.label} was cancelled. `gatelab retry {cancelled.id}` resumes it."

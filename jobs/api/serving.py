@@ -22,7 +22,7 @@ from gatelab.jobs.serving.sharing import loan_lock
 from gatelab.jobs.serving.wishes import State, Wish, Wishes, editing_wishes, read_wishes, turn_lock
 from gatelab.store.content import digest
 from gatelab.store.errors import LabError, WorkError
-from gatelab.store.files import is_held
+from gatelab.store.flocks import is_held
 from gatelab.store.lab.candidates import Recorded
 
 Tell = Callable[[str], None]

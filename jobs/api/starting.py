@@ -90,6 +90,13 @@ def _require_no_lab(folder: Path) -> None:
         raise LabError(f"{folder / LAB_FILE} already exists. Name another folder.")
 
 
+def _started(folder: Path, notes: list[str]) -> Started:
+    from gatelab.store.lab.editors import point_editors_at_schema
+
+    point_editors_at_schema(folder)
+    return Started(folder, notes)
+
+
 def from_example(folder: Path, name: str, reuse: bool = False) -> Started:
     """With `reuse`, a folder that holds this example already is left as it is."""
     if name not in examples():
@@ -104,7 +111,7 @@ def from_example(folder: Path, name: str, reuse: bool = False) -> Started:
     for file in shipped:
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / file, folder / file)
-    return Started(folder, [])
+    return _started(folder, [])
 
 
 def from_table(folder: Path, table: Path, inputs: list[str], target: str | None, group: str | None) -> Started:
@@ -146,7 +153,7 @@ def from_table(folder: Path, table: Path, inputs: list[str], target: str | None,
         held_out=_toml(f"rows:{held_out}"),
     )
     (folder / LAB_FILE).write_text(text, encoding="utf-8")
-    return Started(
+    return _started(
         folder,
         [f"{len(labels)} rows. The input is {listing(inputs)}, and the target is {target}, with {len(counts)} labels."],
     )

@@ -66,8 +66,8 @@ class Workspace:
 
     def surroundings(self, names: Iterable[str]) -> Snapshot:
         snapshot = surroundings(self.folder.root, self.lab, lambda: self.datasets.seals, self.db, names)
-        for gate, gate_lock in read_lock(self.folder).gates.items():
-            if gate in snapshot.lab.gates and (promoted := gate_lock.in_service()):
+        for gate in (lock := read_lock(self.folder)).gates:
+            if gate in snapshot.lab.gates and (promoted := lock.promoted_at(gate)):
                 kept = self.kept_in_service(promoted.content)
                 snapshot.incumbents[gate] = Incumbent(
                     candidate=promoted.candidate, content=promoted.content, snapshot=kept

@@ -13,7 +13,6 @@ from gatelab.store.errors import LabError
 from gatelab.store.records import Option
 
 if TYPE_CHECKING:
-    from gatelab.jobs.steps.lora import LoraTraining
     from gatelab.jobs.steps.training import Training
 
 DecodingSettings = Mapping[str, Any]
@@ -48,7 +47,7 @@ class Candidate(ABC):
     sees_order = False
     sees_options = False
     """Whether leaving an option out could change which of the others it picks."""
-    training: "Training | LoraTraining | None" = None
+    training: "Training | None" = None
 
     def __init__(self, name: str) -> None:
         self.name = name

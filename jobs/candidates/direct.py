@@ -13,7 +13,7 @@ from gatelab.store.errors import LabError
 from gatelab.store.records import Option
 
 if TYPE_CHECKING:
-    from gatelab.jobs.steps.training import Training
+    from gatelab.jobs.steps.decision import DecisionTraining
 
 
 class FunctionCandidate(Candidate):
@@ -50,9 +50,9 @@ class DecisionCandidate(Candidate):
 
 
 class TrainedCandidate(Candidate):
-    training: "Training"
+    training: "DecisionTraining"
 
-    def __init__(self, book: Book, training: "Training") -> None:
+    def __init__(self, book: Book, training: "DecisionTraining") -> None:
         super().__init__(training.name)
         self.training, self.model = training, training.model
         self.sees_order = training.reads_options

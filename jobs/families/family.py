@@ -14,7 +14,7 @@ from gatelab.store.content import bare_words, digest, draw
 from gatelab.store.data.rows import Row
 from gatelab.store.data.seals import Seals
 from gatelab.store.db.answers import replies_under
-from gatelab.store.lab.generative import Phrasings, Questions, Template
+from gatelab.store.lab.families import Phrasings, Questions, Template
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gatelab.jobs.families.writing import Draft
 from gatelab.jobs.plan.book import Waits, waits_of
 from gatelab.store.data.rows import Row
-from gatelab.store.lab.generative import Normalise
+from gatelab.store.lab.families import Normalise
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment

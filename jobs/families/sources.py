@@ -4,7 +4,7 @@ import re
 
 from gatelab.store.content import draw
 from gatelab.store.data.rows import Row
-from gatelab.store.lab.generative import PLACEHOLDER, Family, Template
+from gatelab.store.lab.families import PLACEHOLDER, Family, Template
 
 
 def starting_rows(name: str, spec: Family, rows: list[Row]) -> list[tuple[Row, str | None]]:

@@ -12,7 +12,8 @@ from gatelab.jobs.stats.repetition import repetition
 from gatelab.store.content import bare_words, fold
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.lab.generative import LOOP_THRESHOLD, Phrasings, Questions, Refusals
+from gatelab.store.lab.families import Phrasings, Questions, Refusals
+from gatelab.store.lab.written import LOOP_THRESHOLD
 from gatelab.store.records import Option
 
 if TYPE_CHECKING:

@@ -1,11 +1,13 @@
 """Works out what a corpus will hold once it is refreshed, without embedding anything."""
 
+from collections.abc import Container
 from functools import partial
 from pathlib import Path
 
 from sqlite_utils import Database
 
-from gatelab.backends.machine.weights import Weights, file_hash
+from gatelab.backends.machine.hashing import file_hash
+from gatelab.backends.machine.weights import Weights
 from gatelab.jobs.plan.snapshot import FrozenCorpus
 from gatelab.store.content import digest
 from gatelab.store.corpus.chunks import Address, Document
@@ -15,9 +17,9 @@ from gatelab.store.data.rows import Row
 from gatelab.store.data.seals import Seals, text_digest
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError
-from gatelab.store.files import users_path
 from gatelab.store.folder import LabFolder
-from gatelab.store.lab.generative import Corpus
+from gatelab.store.lab.families import Corpus
+from gatelab.store.text import users_path
 
 
 def freeze_corpus(root: Path, name: str, spec: Corpus, embedder: Weights, seals: Seals, db: Database) -> FrozenCorpus:
@@ -39,8 +41,7 @@ def freeze_corpus(root: Path, name: str, spec: Corpus, embedder: Weights, seals:
             key = digest("sealed documents", before, sorted(seals.digests))
             stored = remember(db, key, lambda: [kept.url for kept, _ in home.documents() if kept.text in seals])
             sealed |= set(stored) - fresh.keys()
-    wanted = fresh if top and spec.prune else held | fresh
-    if not (hashes := {url: content for url, content in wanted.items() if url not in sealed}):
+    if not (hashes := once_refreshed(spec, held, fresh, sealed)):
         raise LabError(f"there are no documents in {top or address}. Name a folder of them with `path`.")
     state = version_of(hashes, digest(embedder.content, spec.document_prefix), spec.chunk_size)
     return FrozenCorpus(
@@ -55,6 +56,12 @@ def freeze_corpus(root: Path, name: str, spec: Corpus, embedder: Weights, seals:
         empty=empty,
         sealed=sorted(sealed),
     )
+
+
+def once_refreshed(spec: Corpus, held: dict[str, str], fresh: dict[str, str], sealed: Container[str]) -> dict[str, str]:
+    """Take and return the documents' hashes, by URL."""
+    wanted = fresh if spec.path and spec.prune else held | fresh
+    return {url: content for url, content in wanted.items() if url not in sealed}
 
 
 def _hashes(file: Path, top: Path, base_url: str) -> list[list[str]]:

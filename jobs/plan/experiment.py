@@ -12,6 +12,7 @@ from gatelab.jobs.plan.book import NOTHING, Book, Call, Waits
 from gatelab.jobs.plan.leaks import unlike_held_out
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.jobs.steps.benches import Timed
+from gatelab.jobs.steps.decision import DecisionTraining
 from gatelab.jobs.steps.fits import Fit
 from gatelab.jobs.steps.ledger import Ledger
 from gatelab.jobs.steps.lora import LoraTraining
@@ -21,8 +22,8 @@ from gatelab.store.content import digest, fold
 from gatelab.store.data.rows import Row, pick_split, with_option_targets
 from gatelab.store.folder import LabFolder
 from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.generative import Lora
 from gatelab.store.lab.references import underlying_data
+from gatelab.store.lab.training import Lora
 
 if TYPE_CHECKING:
     from gatelab.jobs.scoring.sweep import Sweep
@@ -69,14 +70,14 @@ class Experiment:
     def corpus(self, name: str) -> Refresh:
         return self.once(("corpus", name), lambda: Refresh(self, name))
 
-    def training(self, name: str) -> Training | LoraTraining:
+    def training(self, name: str) -> Training:
         return self.once(("training", name), lambda: self._training(name, 0))
 
-    def _training(self, name: str, number: int) -> Training | LoraTraining:
+    def _training(self, name: str, number: int) -> Training:
         fit = Fit(name, number, self.sweep(name) if self.lab.train[name].sweep else None)
         spec = self.lab.train[fit.table]
         spec = spec.model_copy(update={"seed": getattr(spec, "seed", 0) + number}) if number else spec
-        return LoraTraining(self, fit, spec) if isinstance(spec, Lora) else Training(self, fit, spec)
+        return LoraTraining(self, fit, spec) if isinstance(spec, Lora) else DecisionTraining(self, fit, spec)
 
     def sweep(self, name: str) -> "Sweep":
         from gatelab.jobs.scoring.sweep import Sweep
@@ -89,11 +90,11 @@ class Experiment:
         seeds = max((self.lab.train[training.name].seeds for training in trainings), default=1)
         return [self.once(("reseeded", number), partial(_Reseeded, self, number)) for number in range(1, seeds)]
 
-    def fits(self, name: str) -> list[Training | LoraTraining]:
+    def fits(self, name: str) -> list[Training]:
         return [each.training(name) for each in (self, *self.reseeded(name))]
 
-    def decision(self, name: str) -> Training:
-        return cast(Training, self.training(name))
+    def decision(self, name: str) -> DecisionTraining:
+        return cast(DecisionTraining, self.training(name))
 
     def lora(self, name: str) -> LoraTraining:
         return cast(LoraTraining, self.training(name))
@@ -168,7 +169,7 @@ class _Reseeded(Experiment):
         for shared in ("ledger", "family", "corpus", "sweep", "starting_rows", "rows_to_fit_on"):
             setattr(self, shared, getattr(first, shared))
 
-    def training(self, name: str) -> Training | LoraTraining:
+    def training(self, name: str) -> Training:
         if not (number := self._number % self.lab.train[name].seeds):
             return self._first.training(name)
         return self._first.once(("training", name, number), lambda: self._first._training(name, number))

@@ -20,14 +20,15 @@ from gatelab.store.data.seals import Seals
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.extras import install_command
-from gatelab.store.files import read_text, users_path
 from gatelab.store.lab.candidates import Decision, Prompted, Python, Rule
+from gatelab.store.lab.families import Corpus, Written
 from gatelab.store.lab.fields import Table
-from gatelab.store.lab.generative import Corpus, Judges, Lora, Written
 from gatelab.store.lab.models import OwnModel, Place
 from gatelab.store.lab.references import closure, refusal
 from gatelab.store.lab.schema import Lab
-from gatelab.store.lab.training import Encoder, TwoStage
+from gatelab.store.lab.training import Encoder, Lora, TwoStage
+from gatelab.store.lab.written import Judges
+from gatelab.store.text import read_text, users_path
 
 
 def freeze(root: Path, lab: Lab, datasets: Datasets, db: Database, names: Iterable[str]) -> Snapshot:

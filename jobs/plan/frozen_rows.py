@@ -14,15 +14,15 @@ from gatelab.store.data.datasets import Datasets
 from gatelab.store.data.rows import pick_split
 from gatelab.store.data.sidecars import read_operations, read_options, read_recorded
 from gatelab.store.errors import LabError
-from gatelab.store.files import users_path
 from gatelab.store.lab.candidates import Recorded, Rule
+from gatelab.store.lab.families import Corpus
 from gatelab.store.lab.fields import Table, split_source
-from gatelab.store.lab.generative import Corpus
 from gatelab.store.lab.references import refusal, underlying_data
 from gatelab.store.lab.rows import Choice, Data
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lab.training import Learns
 from gatelab.store.records import Option
+from gatelab.store.text import users_path
 
 FROM_ROWS = {"data", "test_only", "sealed", "nearly_sealed", "documents", "options", "operations", "recorded"}
 """The fields that `with_rows` fills. They follow from the lab, its lock, its corpora and its `row_files`."""

@@ -1,19 +1,13 @@
 """A model on this machine: from its table to its weights, its conversions and its runtime."""
 
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
 
 from gatelab.backends.conversion.plan import prepare
-from gatelab.backends.machine.weights import (
-    ADAPTER_CONFIG,
-    Remember,
-    Weights,
-    resolve_language_weights,
-    resolve_weights,
-)
+from gatelab.backends.machine.hashing import Remember
+from gatelab.backends.machine.weights import ADAPTER_CONFIG, Weights, resolve_language_weights, resolve_weights
 from gatelab.backends.models import LanguageModel, LlamaCpp, OnThisMachine, Server
-from gatelab.backends.servers.runtimes import Runtime, find_runtime
+from gatelab.backends.servers.runtimes import Runtime, find_runtime, llama_cpp_runtime
 from gatelab.jobs.plan.snapshot import Adapter, Snapshot
 from gatelab.store.errors import LabError
 from gatelab.store.folder import LabFolder
@@ -21,7 +15,6 @@ from gatelab.store.lab.models import NVFP4, LlamaCppModel, LocalModel, OwnModel,
 from gatelab.store.lab.schema import Lab
 
 _OWN_TOKENIZER = ("tokenizer_config.json", "tokenizer.json", "chat_template.jinja")
-INSTALL_LLAMA_CPP = "Install it with `pip install llama-cpp-python`; for a GPU, set CMAKE_ARGS=-DGGML_CUDA=on first"
 
 
 class Origin(NamedTuple):
@@ -83,10 +76,7 @@ def freeze_model(snapshot: Snapshot, name: str, root: Path, remember: Remember) 
     if isinstance(spec, ServerModel):
         snapshot.runtimes[name] = find_runtime(spec, root, remember)
     elif isinstance(spec, LlamaCppModel):
-        try:
-            snapshot.runtimes[name] = Runtime(version("llama-cpp-python"))
-        except PackageNotFoundError:
-            raise LabError(f"llama-cpp-python is not installed. {INSTALL_LLAMA_CPP}.") from None
+        snapshot.runtimes[name] = llama_cpp_runtime()
 
 
 def _loads_gguf(spec: OwnModel) -> bool:

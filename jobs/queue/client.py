@@ -17,7 +17,7 @@ from gatelab.store.db.connection import transaction
 from gatelab.store.db.jobs import ACTIVE, Job, NewJob, active_jobs, add_job, get_job, select_jobs, update_job
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.faults import explained
-from gatelab.store.files import locked, try_lock
+from gatelab.store.flocks import locked, try_lock
 from gatelab.store.folder import LabFolder
 
 _LEAVING_SECONDS = 10

@@ -8,7 +8,7 @@ from gatelab.backends.machine.cards import CPU, card_lock, members
 from gatelab.jobs.serving.sharing import occupant_lock
 from gatelab.store.content import digest
 from gatelab.store.db.jobs import Job
-from gatelab.store.files import is_held, try_lock
+from gatelab.store.flocks import is_held, try_lock
 from gatelab.store.folder import LabFolder
 
 

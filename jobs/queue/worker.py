@@ -26,7 +26,7 @@ from gatelab.jobs.serving.reconcile import reconcile, sweep
 from gatelab.store.db.connection import connect
 from gatelab.store.db.jobs import ACTIVE, Job, active_jobs, get_job, jobs_by_id, select_jobs, update_job
 from gatelab.store.errors import WorkError
-from gatelab.store.files import try_lock
+from gatelab.store.flocks import try_lock
 from gatelab.store.folder import LabFolder
 
 _TICK = 0.2

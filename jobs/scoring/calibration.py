@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 
 from gatelab.backends.replies import named_option
 from gatelab.jobs.plan.book import Answer, waits_of
@@ -55,11 +56,11 @@ class Calibration:
             kind=self.spec.kind,
             rows=len(said),
             unscored=dict(Counter(verdict.cause for verdict in self.verdicts if verdict.cause)),
-            agreement=_mean(agreed),
+            agreement=fmean(agreed),
             agreement_low=interval.low,
             agreement_high=interval.high,
-            agreement_by_position=[_mean(self._agreed([v.value for v in own])) for own in zip(*positions, strict=True)],
-            consistency=_mean([p.verdict.value not in (None, SPLIT) for p in positions]) if positions else None,
+            agreement_by_position=[fmean(self._agreed([v.value for v in own])) for own in zip(*positions, strict=True)],
+            consistency=fmean([p.verdict.value not in (None, SPLIT) for p in positions]) if positions else None,
             kappa=cohen_kappa(said, self._labels),
             kappa_low=floor,
             counts=floor is not None and floor > 0,
@@ -67,10 +68,6 @@ class Calibration:
 
     def _agreed(self, said: Sequence[str | None]) -> list[bool]:
         return [value == label for value, label in zip(said, self._labels, strict=True)]
-
-
-def _mean(outcomes: list[bool]) -> float:
-    return sum(outcomes) / len(outcomes)
 
 
 def calibration(experiment: Experiment, name: str) -> Calibration:

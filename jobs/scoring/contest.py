@@ -17,8 +17,8 @@ from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.lab.criteria import JUDGED, PER_OPTION, Criterion, MetricName
 from gatelab.store.lab.gates import ChoiceSuite
-from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import has_recorded_judge, primary_metric, refusal
+from gatelab.store.lab.written import WrittenSuite
 
 
 def rows_digest(experiment: Experiment, suite: str) -> str:

@@ -12,12 +12,11 @@ from gatelab.jobs.scoring.metrics import blind_read, measure
 from gatelab.jobs.scoring.samples import Even, Repeats, Sample
 from gatelab.jobs.scoring.suites import STOPPED, Sitting, sit, suite_rows
 from gatelab.jobs.steps.benches import Timed
-from gatelab.jobs.steps.lora import LoraTraining
 from gatelab.jobs.steps.training import Training
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.data.rows import Row
 from gatelab.store.lab.criteria import METRICS, OUTCOMES, MetricName
-from gatelab.store.lab.generative import WrittenSuite
+from gatelab.store.lab.written import WrittenSuite
 
 Pairing = tuple[list[Sample], list[Sample]]
 
@@ -113,7 +112,7 @@ class Entrant:
         return [sitting for each in self.seeds for sitting in each.sittings.values()]
 
     @property
-    def trainings(self) -> list[Training | LoraTraining]:
+    def trainings(self) -> list[Training]:
         return list(
             dict.fromkeys(part.training for each in self.seeds for part in each.candidate.whole() if part.training)
         )

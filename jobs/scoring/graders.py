@@ -10,7 +10,7 @@ from gatelab.jobs.stats.repetition import repetition
 from gatelab.store.content import fold
 from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError
-from gatelab.store.lab.generative import KeyedSuite, WrittenSuite
+from gatelab.store.lab.written import KeyedSuite, WrittenSuite
 
 LOOPED = "looped"
 _OUTCOMES = {FIRST: "win", SECOND: "loss"}

@@ -10,7 +10,7 @@ from gatelab.jobs.candidates.recorded import RecordedCandidate
 from gatelab.jobs.plan.book import Answer, Waits, waits_of
 from gatelab.jobs.plan.experiment import Experiment
 from gatelab.store.data.rows import Row
-from gatelab.store.lab.generative import Judges
+from gatelab.store.lab.written import Judges
 from gatelab.store.records import Option
 
 GRADES = ("match", "partial", "miss")

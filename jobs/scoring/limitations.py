@@ -13,14 +13,14 @@ from gatelab.jobs.scoring.entrant import tested_rows
 from gatelab.jobs.scoring.judges import Judge
 from gatelab.jobs.scoring.locks import family
 from gatelab.jobs.scoring.provenance import calls_of
+from gatelab.jobs.steps.decision import DecisionTraining
 from gatelab.jobs.steps.lora import LoraTraining
-from gatelab.jobs.steps.training import Training
 from gatelab.store.content import bare_words, digest
 from gatelab.store.errors import listing
 from gatelab.store.lab.candidates import Rule
 from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.generative import WrittenSuite
 from gatelab.store.lab.references import closure, underlying_data, writing_family
+from gatelab.store.lab.written import WrittenSuite
 from gatelab.store.lockfile import LockFile
 
 _WIDE = 0.1
@@ -78,7 +78,10 @@ def _of_training(contest: Contest) -> Iterator[str]:
         if leaks := sum(count for reason, count in report.left_out.items() if "held-out" in reason):
             yield f"Training rows of {name} that were left out for being held out, or too like one that is: {leaks}."
         tested = {row.group for row in tested_rows(contest.experiment, contest.spec.suites)}
-        taught, listed = set(training.seen_texts()), training.table_rows if isinstance(training, Training) else []
+        taught, listed = (
+            set(training.seen_texts()),
+            training.table_rows if isinstance(training, DecisionTraining) else [],
+        )
         if known := tested & {row.group for row in listed if row.input in taught}:
             yield (
                 f"{name} also learned from an operation table that lists {len(known)} of the gate's groups. "

@@ -11,8 +11,8 @@ from gatelab.store.db.runs import looks_at
 from gatelab.store.errors import LabError
 from gatelab.store.lab.fields import split_source
 from gatelab.store.lab.gates import ChoiceSuite
-from gatelab.store.lab.generative import KeyedSuite
 from gatelab.store.lab.references import writing_family
+from gatelab.store.lab.written import KeyedSuite
 from gatelab.store.lockfile import GateLock, LockFile, Seal, Try
 
 _DIGEST = "sha256:"

@@ -12,7 +12,7 @@ from gatelab.jobs.stats.intervals import Groups
 from gatelab.store.data.rows import groups_of
 from gatelab.store.lab.criteria import PER_TAG
 from gatelab.store.lab.gates import ChoiceSuite
-from gatelab.store.lab.generative import KeyedSuite, PairwiseSuite, WrittenSuite
+from gatelab.store.lab.written import KeyedSuite, PairwiseSuite, WrittenSuite
 
 Metrics = dict[str, Sequence[Sample]]
 _COUNTED = {

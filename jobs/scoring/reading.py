@@ -9,7 +9,7 @@ from gatelab.jobs.scoring.suites import Sitting, suite_rows
 from gatelab.store.content import digest, draw
 from gatelab.store.data.rows import Row
 from gatelab.store.db.answers import latest_replies
-from gatelab.store.lab.generative import WrittenSuite
+from gatelab.store.lab.written import WrittenSuite
 
 ACCEPT, REJECT = "accept", "reject"
 

@@ -33,7 +33,7 @@ def scorecard(contest: Contest, lock: LockFile, run: Run) -> Scorecard:
         ("cards", contest.gate), lambda: {name: _candidate_card(contest, name) for name in contest.entrants}
     )
     gate_lock = lock.gates.get(contest.gate)
-    promoted = gate_lock and gate_lock.in_service()
+    promoted = lock.promoted_at(contest.gate)
     if contest.primary:
         primary = str(contest.primary)
         _correct(

@@ -15,7 +15,7 @@ from gatelab.store.data.rows import Row
 from gatelab.store.errors import LabError
 from gatelab.store.lab.criteria import PER_OPTION, MetricName
 from gatelab.store.lab.gates import ChoiceSuite, Suite
-from gatelab.store.lab.generative import KeyedSuite
+from gatelab.store.lab.written import KeyedSuite
 
 STOPPED = "not asked, as it could no longer pass"
 

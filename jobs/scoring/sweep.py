@@ -10,7 +10,7 @@ from gatelab.jobs.scoring.contest import rows_digest, with_option_spelt
 from gatelab.jobs.scoring.locks import suite_definition
 from gatelab.jobs.scoring.metrics import measure
 from gatelab.jobs.scoring.suites import Sitting, answer_rows, suite_rows
-from gatelab.jobs.steps.training import ArmReport, SweepReport
+from gatelab.jobs.steps.training_report import ArmReport, SweepReport
 from gatelab.store.content import digest
 from gatelab.store.data.resemblance import remembered_resembling
 from gatelab.store.db.runs import record_look

@@ -16,7 +16,7 @@ from gatelab.jobs.serving.responders import Responder
 from gatelab.jobs.serving.sharing import answering_lock, quiet_lock
 from gatelab.jobs.serving.wishes import Wish
 from gatelab.store.errors import LabError
-from gatelab.store.files import is_held, locked
+from gatelab.store.flocks import is_held, locked
 
 _MOST_BYTES = 64 << 20
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]

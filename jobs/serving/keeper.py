@@ -23,7 +23,7 @@ from gatelab.jobs.serving.handover import Handover, open_door
 from gatelab.jobs.serving.reconcile import revive, sweep
 from gatelab.jobs.serving.sharing import claim_lock, loan_lock, occupant_lock
 from gatelab.jobs.serving.wishes import State, Wish, editing_wishes, read_wishes, turn_lock
-from gatelab.store.files import is_held, try_lock
+from gatelab.store.flocks import is_held, try_lock
 
 _TICK = 0.1
 # Longer than the gap between two jobs, so that the model is not loaded only to be paused again.

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 
 from sqlite_utils import Database
 
 from gatelab.backends.machine.artifacts import require_as_made
-from gatelab.backends.machine.weights import Remember
+from gatelab.backends.machine.hashing import Remember
 from gatelab.backends.models import Model, OnThisMachine
-from gatelab.backends.servers.runtimes import Runtime, find_runtime
+from gatelab.backends.servers.runtimes import Runtime, find_runtime, llama_cpp_runtime
 from gatelab.jobs.plan.snapshot import Snapshot
 from gatelab.store.db.connection import remember
 from gatelab.store.errors import LabError
@@ -31,8 +30,8 @@ def _runtimes(folder: LabFolder, kept: Snapshot, name: str, memo: Remember) -> I
     """Where it was, and then wherever the lab now says that it is."""
     spec = kept.lab.model(name)
     if not isinstance(spec, ServerModel):
-        with suppress(PackageNotFoundError):
-            yield Runtime(version("llama-cpp-python"))
+        with suppress(LabError):
+            yield llama_cpp_runtime()
         return
     with suppress(LabError):
         yield find_runtime(spec, folder.root / kept.base, memo, kept.runtimes[name])

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatelab.backends.machine import processes
-from gatelab.store.files import is_held, try_lock
+from gatelab.store.flocks import is_held, try_lock
 from gatelab.store.folder import LabFolder, machine_folder
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gatelab.backends.machine.cards import own_cards
 from gatelab.backends.protocol import Progress
 from gatelab.store.errors import WorkError
-from gatelab.store.files import is_held, locked
+from gatelab.store.flocks import is_held, locked
 from gatelab.store.folder import machine_folder
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gatelab.store.files import is_held, locked, write_whole
+from gatelab.store.files import write_whole
+from gatelab.store.flocks import is_held, locked
 from gatelab.store.folder import machine_folder
 
 DEFAULT_PORT = 8400

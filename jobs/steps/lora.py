@@ -1,8 +1,7 @@
 """A LoRA's training step: its pairs once leaks are left out, its key, and what came of it."""
 
 import shutil
-from collections import Counter
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import mean
 from typing import TYPE_CHECKING, cast
 
@@ -18,26 +17,26 @@ from gatelab.jobs.plan.leaks import fit_for_training
 from gatelab.jobs.plan.own_models import base_of
 from gatelab.jobs.steps.fits import Fit
 from gatelab.jobs.steps.progress import JobProgress
-from gatelab.jobs.steps.training import LoraReport, TrainingReport, link_report, run_training_step, training_work
+from gatelab.jobs.steps.training import Training
+from gatelab.jobs.steps.training_report import LoraReport, TrainingReport, link_report, reasons_counted
 from gatelab.store.content import digest, draw
 from gatelab.store.data.rows import Row
-from gatelab.store.db.connection import remember
 from gatelab.store.lab.fields import split_source
-from gatelab.store.lab.generative import Lora, LoraSettings
 from gatelab.store.lab.references import refusal
+from gatelab.store.lab.training import Lora, LoraSettings
 
 if TYPE_CHECKING:
     from gatelab.jobs.plan.experiment import Experiment
 
 
-class LoraTraining:
+class LoraTraining(Training):
+    spec: Lora
+    base: Weights
+
     def __init__(self, experiment: "Experiment", fit: Fit, spec: Lora) -> None:
+        super().__init__(experiment, fit, spec)
         name = fit.name
-        self.name, self.fit, self.spec = name, fit, spec
         self.base = experiment.snapshot.weights[base_of(experiment.lab, name)]
-        self.rows: list[Row] = []
-        self._left_out = Counter[str]()
-        self._experiment, self._remember = experiment, partial(remember, experiment.book.db)
         self._question = experiment.question(spec.choice) if spec.choice else None
         self._thinking = getattr(experiment.lab.model(name), "thinking", None)
         self._settings = LoraSettings(**spec.model_dump(include=set(LoraSettings.model_fields), exclude_defaults=True))
@@ -53,17 +52,17 @@ class LoraTraining:
         require_intact(self.folder, self._remember)
         self._trained = Trained.read(self.folder) if not self.waits and self.folder.exists() else None
         if not self._trained:
-            self.waits = experiment.book.train(training_work(experiment, self), self.waits, self.content)
+            self.waits = experiment.book.train(self._work(), self.waits, self.content)
 
     def _take(self, sources: dict[str, list[Row]]) -> None:
         for source, rows in sources.items():
             usable, left_out = fit_for_training(self._experiment, source, rows)
             self.rows += usable
-            self._left_out.update(left_out)
+            self.left_out = {reason: self.left_out.get(reason, 0) + count for reason, count in left_out.items()}
         # The order of a file, or of its sources, changes nothing.
         self.rows.sort(key=lambda row: (row.input, row.target, row.earlier))
         if not self.rows:
-            why = ", ".join(f"{count} {reason}" for reason, count in self._left_out.items() if count)
+            why = reasons_counted(self.left_out)
             raise refusal(
                 f"[train.{self.name}]",
                 f"{', '.join(sources)} leaves no row to train on ({why or 'none was kept'}). Give it more rows.",
@@ -81,11 +80,7 @@ class LoraTraining:
             examples.append(Example(system, exchanges, text, row.target))
         return examples
 
-    @cached_property
-    def content(self) -> str:
-        """All that decides its pairs, known before a family is written."""
-        if self.fit.content:
-            return self.fit.content
+    def _content_of_one_fit(self) -> str:
         experiment, sources = self._experiment, []
         for source in self.spec.data:
             derived = experiment.lab.derived(split_source(source)[0])
@@ -101,10 +96,7 @@ class LoraTraining:
         files = local_weights(self.folder, self._remember).content if self._trained else ""
         return Weights(str(self.folder), files or f"untrained {self.content}", on_hub=False, recipe=self.content)
 
-    def seen_texts(self) -> list[str]:
-        return [*(text for row in self.rows for text in row.exposes), *self.fit.seen_texts()]
-
-    def run(self, progress: Progress) -> None:
+    def _run(self, progress: Progress) -> None:
         from gatelab.backends.elsewhere.steps import OUR_LIBRARIES, TORCH_LIBRARIES, Step, within_reach
 
         checkpoints = self.folder.with_name(f"checkpoint-{self.folder.name}")
@@ -123,32 +115,22 @@ class LoraTraining:
                 job = Job(self._settings, base, self.base, self._examples, options, self._thinking, checkpoints)
                 needs = (*OUR_LIBRARIES, *TORCH_LIBRARIES)
                 step = Step(train, {"job": job}, reads, needs, writes=[checkpoints], ours_will_do=True)
-                run_training_step(self._experiment.lab, self, step, folder, report)
+                self._run_step(step, folder, report)
         shutil.rmtree(checkpoints, ignore_errors=True)
 
     def report(self) -> TrainingReport:
-        trained, links, lora, left_out = self._trained, [], None, dict(self._left_out)
+        trained, links = self._trained, []
+        if trained and trained.fit:
+            rows, correct, majority = trained.fit
+            links = [link_report(Link(branches=[], rows=rows, correct=correct, majority=majority))]
+        report = self._report(self._question.names if self._question else [], links)
         if trained:
-            left_out[f"over {trained.max_length} tokens"] = len(trained.too_long)
+            report.rows -= len(trained.too_long)
+            report.left_out[f"over {trained.max_length} tokens"] = len(trained.too_long)
             steps = trained.steps_per_epoch
-            lora = LoraReport(
+            report.lora = LoraReport(
                 too_long=[f"{self.rows[index].place} (id {self.rows[index].id})" for index in trained.too_long],
                 loss_by_epoch=[mean(trained.losses[at : at + steps]) for at in range(0, len(trained.losses), steps)],
                 **trained.model_dump(exclude={"too_long", "max_length", "steps_per_epoch", "fit"}),
             )
-            if trained.fit:
-                rows, correct, majority = trained.fit
-                links = [link_report(Link(branches=[], rows=rows, correct=correct, majority=majority))]
-        taught = {row.target for row in self.rows}
-        return TrainingReport(
-            name=self.name,
-            kind=self.spec.kind,
-            rows=len(self.rows) - len(trained.too_long if trained else ()),
-            left_out=left_out,
-            unlearned_options=[n for n in self._question.names if taught and n not in taught] if self._question else [],
-            links=links,
-            failed_fit=not all(link.learned for link in links),
-            folder=str(self.folder.relative_to(self._experiment.folder.root)),
-            lora=lora,
-            sweep=self.fit.sweep.report() if self.fit.sweep else None,
-        )
+        return report

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from gatelab.backends.models import Retriever
 from gatelab.backends.protocol import Progress
-from gatelab.jobs.plan.corpora import ingested
+from gatelab.jobs.plan.corpora import ingested, once_refreshed
 from gatelab.jobs.plan.places import relative
 from gatelab.store.content import digest
 from gatelab.store.corpus.chunks import Document, chunks_of
@@ -80,9 +80,8 @@ class Refresh:
         documents = ingested(corpus, spec)
         with opened(corpus.address) as home:
             before, held = home.state(), home.hashes()
-            drop = held.keys() - documents.keys() if corpus.folder and spec.prune else set()
-            drop |= held.keys() & set(corpus.sealed)
-            hashes = {url: held[url] for url in held.keys() - drop} | {url: d.hash for url, d in documents.items()}
+            hashes = once_refreshed(spec, held, {url: each.hash for url, each in documents.items()}, set(corpus.sealed))
+            drop = held.keys() - hashes.keys()
             if (after := version_of(hashes, corpus.embedding, spec.chunk_size)).version != corpus.version:
                 raise WorkError(
                     f"The documents of {self.name} changed after this job was queued. Run the command again."

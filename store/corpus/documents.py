@@ -7,13 +7,13 @@ from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 from gatelab.store.corpus.chunks import Document
-from gatelab.store.data.formats import read_sheet
+from gatelab.store.data.formats import TABLE_SUFFIXES, read_sheet
 from gatelab.store.data.tables import cell_text
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.files import read_text
+from gatelab.store.text import read_text
 
 _PAGES = (".md", ".markdown", ".txt", ".rst", ".html", ".htm")
-_TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
+
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n((?:(?:#.*|[ \t]*)\n)*[\w-]+:.*\n(?:.*\n)*?)---[ \t]*(?:\n|\Z)")
 _UNSEEN = ("script", "style", "nav", "footer", "template", "noscript", "svg", "title")
 _BLOCKS = re.compile(r"p|div|h\d|li|tr|br|section|article|blockquote|pre|table|dt|dd")
@@ -25,8 +25,8 @@ def document_files(path: Path) -> tuple[list[Path], int]:
         raise LabError(f"{path}: no such folder or file. Check the path.")
     found = [f for f in sorted(path.rglob("*")) if f.is_file() and "/." not in f"/{f.relative_to(path).as_posix()}"]
     found = found if path.is_dir() else [path]
-    if not (readable := [file for file in found if file.suffix.lower() in (*_PAGES, *_TABLES)]):
-        raise LabError(f"{path} holds no documents. It takes {', '.join((*_PAGES, *_TABLES))}.")
+    if not (readable := [file for file in found if file.suffix.lower() in (*_PAGES, *TABLE_SUFFIXES)]):
+        raise LabError(f"{path} holds no documents. It takes {', '.join((*_PAGES, *TABLE_SUFFIXES))}.")
     return readable, len(found) - len(readable)
 
 
@@ -34,7 +34,7 @@ def read_documents(file: Path, top: Path, base_url: str) -> list[Document]:
     """One that gave no text is there too, with none."""
     relative = file.relative_to(top).as_posix() if top.is_dir() else file.name
     by_place = f"{base_url.rstrip('/')}/{relative}" if base_url else relative
-    if file.suffix.lower() not in _TABLES:
+    if file.suffix.lower() not in TABLE_SUFFIXES:
         url, title, text = _page(file)
         return [Document(plain_url(urljoin(by_place, url)), title, text)]
     try:

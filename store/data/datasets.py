@@ -16,11 +16,11 @@ from gatelab.store.data.seals import Seals, text_digest
 from gatelab.store.data.splits import draw_at_random, draw_by_date, sortable_date
 from gatelab.store.data.tables import Sheet
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.files import users_path
 from gatelab.store.lab.references import refusal
 from gatelab.store.lab.rows import Data
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lockfile import LockFile, Seal
+from gatelab.store.text import users_path
 
 
 class Datasets:

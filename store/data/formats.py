@@ -7,7 +7,9 @@ from gatelab.store.data.grids import read_separated, read_workbook
 from gatelab.store.data.records import read_json, read_json_lines, read_parquet
 from gatelab.store.data.tables import Sheet
 from gatelab.store.errors import LabError
-from gatelab.store.files import require_file
+from gatelab.store.text import require_file
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 
 
 def read_sheet(path: Path, known_column: str = "", sheet: str | None = None) -> Sheet:
@@ -26,7 +28,7 @@ def read_sheet(path: Path, known_column: str = "", sheet: str | None = None) -> 
         case ".parquet":
             table = read_parquet(path)
         case _:
-            raise LabError(f"{path.name}: unknown format. Use .csv, .tsv, .jsonl, .json, .parquet or .xlsx.")
+            raise LabError(f"{path.name}: unknown format. Use {', '.join(TABLE_SUFFIXES)}.")
     if not table:
         raise LabError(f"{path.name} has no rows. Add some under its header.")
     return table

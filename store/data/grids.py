@@ -12,20 +12,23 @@ from typing import Any
 from gatelab.store.content import fold
 from gatelab.store.data.tables import Sheet, cell_text
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.files import read_text
 from gatelab.store.limits import MAX_CELL_CHARACTERS
+from gatelab.store.text import read_row_text
 
 _HEADER_WITHIN = 30
 _SNIFFED_CHARACTERS = 4000
 _SEPARATORS = "\t;,|"
 _USUAL_HEADERS = {"id", "input", "text", "prompt", "messages", "label", "target", "category"}
+_FENCE = "```"
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 Line = tuple[int, Sequence[Any]]
 
 
 def read_separated(path: Path, known: str) -> Sheet:
-    text = read_text(path)
+    text = read_row_text(path)
+    if text.startswith(_FENCE):  # as pasted from a chat. The opening one passes for a title
+        text = text.rstrip().removesuffix(_FENCE)
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     separator = _separator(text, known)
     plain = _whole_tsv_lines(text) if separator == "\t" and '"' in text else []

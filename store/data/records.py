@@ -9,12 +9,12 @@ from typing import Any
 from gatelab.store.content import fold
 from gatelab.store.data.tables import Sheet
 from gatelab.store.errors import LabError
-from gatelab.store.files import read_text
 from gatelab.store.limits import too_deep
+from gatelab.store.text import read_row_text, read_text
 
 
 def read_json_lines(path: Path) -> Sheet:
-    lines = enumerate(read_text(path).split("\n"), 1)
+    lines = enumerate(read_row_text(path).split("\n"), 1)
     return _sheet(path, {number: _parsed(path, line, number) for number, line in lines if line.strip()}, "line")
 
 

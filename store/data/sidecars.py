@@ -8,8 +8,8 @@ from typing import NamedTuple
 from gatelab.store.content import fold
 from gatelab.store.data.formats import read_sheet
 from gatelab.store.errors import LabError
-from gatelab.store.files import read_text
 from gatelab.store.records import Option
+from gatelab.store.text import read_text
 
 
 class Operation(NamedTuple):

@@ -11,7 +11,7 @@ from sqlite_utils import Database
 from gatelab.store.db.migrations import migrations
 from gatelab.store.errors import LabError
 from gatelab.store.faults import FAULTS, explained
-from gatelab.store.files import locked
+from gatelab.store.flocks import locked
 from gatelab.store.folder import LabFolder
 
 T = TypeVar("T")

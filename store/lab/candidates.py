@@ -6,15 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gatelab.store.lab.fields import (
-    Count,
-    Names,
-    Positive,
-    Reference,
-    Share,
-    SomeNames,
-    Table,
-)
+from gatelab.store.lab.fields import Count, Names, Positive, Reference, Share, SomeNames, Table
 from gatelab.store.lab.models import Decodes
 
 CONTENT_FREE = "content-free"

@@ -5,12 +5,7 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gatelab.store.lab.fields import (
-    Arguments,
-    Names,
-    Positive,
-    Table,
-)
+from gatelab.store.lab.fields import Arguments, Names, Positive, Table
 
 
 class Evict(Table):

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from gatelab.store.errors import suggest
 from gatelab.store.lab.candidates import Prompted
-from gatelab.store.lab.generative import WrittenSuite
+from gatelab.store.lab.written import WrittenSuite
 
 if TYPE_CHECKING:
     from gatelab.store.lab.gates import Gate

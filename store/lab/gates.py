@@ -6,23 +6,10 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from gatelab.store.lab.expansion import ON
-from gatelab.store.lab.fields import (
-    Count,
-    Names,
-    Positive,
-    Reference,
-    Share,
-    SomeNames,
-    Table,
-    as_list,
-)
-from gatelab.store.lab.generative import (
-    KeyedSuite,
-    PairwiseSuite,
-    Tagged,
-)
+from gatelab.store.lab.fields import Count, Names, Positive, Reference, Share, SomeNames, Table, as_list
 from gatelab.store.lab.models import Decodes
 from gatelab.store.lab.rows import OverRows
+from gatelab.store.lab.written import KeyedSuite, PairwiseSuite, Tagged
 
 
 class ChoiceSuite(OverRows, Decodes, Tagged):

@@ -7,12 +7,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.files import read_text
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.references import check_references, refusal
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lab.variation import ARM
 from gatelab.store.limits import require_shallow, too_deep
+from gatelab.store.text import read_text
 
 _SECTIONS_WITH_KINDS = ("models", "candidates", "families", "train", "suites")
 

@@ -10,9 +10,9 @@ from gatelab.store.errors import LabError, suggest
 from gatelab.store.folder import LAB_FILE
 from gatelab.store.lab.candidates import Person, Recorded
 from gatelab.store.lab.criteria import HEADLINES, OUTCOMES, Criterion, MetricName
+from gatelab.store.lab.families import Written
 from gatelab.store.lab.fields import Role, split_source
 from gatelab.store.lab.gates import Gate
-from gatelab.store.lab.generative import Written
 from gatelab.store.lab.schema import Lab
 from gatelab.store.lab.variation import ARM
 

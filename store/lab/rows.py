@@ -5,14 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gatelab.store.lab.fields import (
-    Count,
-    Names,
-    Reference,
-    Share,
-    SomeNames,
-    Table,
-)
+from gatelab.store.lab.fields import Count, Names, Reference, Share, SomeNames, Table
 
 
 class Data(Table):

@@ -5,29 +5,17 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from gatelab.store.lab.candidates import (
-    Candidate,
-)
+from gatelab.store.lab.candidates import Candidate
 from gatelab.store.lab.eviction import Evict
 from gatelab.store.lab.expansion import expand
-from gatelab.store.lab.fields import (
-    Reference,
-    Table,
-    split_source,
-)
+from gatelab.store.lab.families import Corpus, Family, Template
+from gatelab.store.lab.fields import Reference, Table, split_source
 from gatelab.store.lab.gates import Bench, Gate, Suite
-from gatelab.store.lab.generative import (
-    Calibration,
-    Corpus,
-    Family,
-    Lora,
-    Surface,
-    Template,
-)
 from gatelab.store.lab.models import LocalModel, Model
 from gatelab.store.lab.rows import Choice, Data, Labels
-from gatelab.store.lab.training import Training
+from gatelab.store.lab.training import Lora, Training
 from gatelab.store.lab.variation import ARM, Cluster, Varied
+from gatelab.store.lab.written import Calibration, Surface
 
 SECTIONS = (
     *("data", "corpora", "choices", "models", "surfaces", "candidates", "labels", "families", "train"),

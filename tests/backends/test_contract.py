@@ -16,11 +16,12 @@ from gatelab.backends.conversion.making import make
 from gatelab.backends.machine.cards import gpus
 from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.backends.replies import CUT_OFF, EMPTY, SPENT_ON_REASONING, TOO_LONG
+from gatelab.backends.servers.starting import free_port
 from gatelab.jobs.api.workspace import Workspace
 from gatelab.jobs.candidates.kinds import build_model
 from gatelab.store.errors import WorkError
 from gatelab.store.records import Option
-from real import free_port, http, program, random_adapter, require_llama_cpp
+from real import http, program, random_adapter, require_llama_cpp
 from support import SMOLLM, eventually
 
 BRIEF = Frame(decoding=Decoding(max_tokens=24))

@@ -4,9 +4,9 @@ import transformers
 
 from gatelab.backends.local.decisions.chain import DecisionBackend
 from gatelab.backends.local.decisions.fitting import fit_decision
+from gatelab.backends.local.decisions.footprint import Footprint
 from gatelab.backends.local.decisions.layers import FrozenBase, layer_stack
 from gatelab.backends.local.decisions.manifest import Manifest
-from gatelab.backends.local.decisions.memory import Footprint
 from gatelab.backends.local.encoding import TextEncoder
 from gatelab.backends.machine.weights import Weights, resolve_weights
 from gatelab.backends.protocol import Frame

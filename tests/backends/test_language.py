@@ -196,6 +196,24 @@ def test_the_tree_is_used_only_where_it_equals_the_plain_path(kind, settings, li
         assert all(tree[index] == pytest.approx(plain[index], abs=1e-4) for index in plain)
 
 
+@torch.inference_mode()
+def test_a_tree_of_many_blocks_in_bf16_is_as_near_to_fp32_as_a_plain_pass_is():
+    model, generator = random_model("llama", ATTENTION), random.Random(0)
+    paths = OptionPaths({"a": [5], "b": [6]})
+    prompts = [scoring.Prompt(n, [3] * 20 + generator.choices(range(3, 10), k=20), paths) for n in range(40)]
+
+    def shares(score):
+        found = {p.request: each["a"] for batch in score(model, prompts) for p, each in batch}
+        return torch.tensor([found[n] for n in range(40)])
+
+    exact = shares(scoring.score_plainly)
+    assert torch.allclose(shares(scoring.score_as_tree), exact, atol=1e-4)
+    model.bfloat16()
+    assert (shares(scoring.score_as_tree) - exact).abs().mean() < 1.5 * (
+        shares(scoring.score_plainly) - exact
+    ).abs().mean()
+
+
 def test_weights_are_named_by_content(tmp_path):
     def content():
         return resolve_weights(tmp_path, "model", lambda key, compute: compute()).content

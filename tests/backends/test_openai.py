@@ -114,6 +114,12 @@ def test_probabilities_follow_the_answers_tokens(endpoint):
     assert ask(endpoint.url).probabilities == pytest.approx({"open": 0.25, "card": 0.15, "card_lost": 0.6})
 
 
+def test_a_choice_that_was_drawn_from_scores_that_are_not_numbers_is_unscored(endpoint):
+    token = {"token": "open", "logprob": None, "top_logprobs": [{"token": "the", "logprob": None}]}
+    endpoint.script = lambda body: completion("open", logprobs={"content": [token]})
+    assert ask(endpoint.url).cause == "the model's scores are not numbers"
+
+
 def test_a_wrong_key_fails_at_once_without_showing_it(endpoint, monkeypatch):
     monkeypatch.setenv("KEY", "sk-secret")
     endpoint.script = lambda body: refusal("Incorrect key: sk-secret", 401)

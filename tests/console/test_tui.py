@@ -13,7 +13,7 @@ from gatelab.backends.machine.memory import GB, Memory
 from gatelab.console.cli.main import cli
 from gatelab.console.tui.keys import ACTIONS, manual
 from gatelab.jobs.api import pulse
-from gatelab.store.files import locked
+from gatelab.store.flocks import locked
 from support import (
     GATELAB,
     KEYED,

@@ -15,9 +15,10 @@ from gatelab.backends.conversion.plan import prepare
 from gatelab.backends.machine.artifacts import require_intact
 from gatelab.backends.machine.facts import facts_of
 from gatelab.backends.machine.weights import local_weights
+from gatelab.backends.servers.starting import free_port
 from gatelab.store.errors import LabError, WorkError
 from gatelab.store.lab.models import Place
-from real import chat, free_port, hub, random_adapter, require_llama_cpp, server
+from real import chat, hub, random_adapter, require_llama_cpp, server
 from support import MINILM, MODE, MODES, ROWS, SMOLLM, gate, probes, unlike
 
 

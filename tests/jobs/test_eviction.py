@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from gatelab.store.files import locked
+from gatelab.store.flocks import locked
 from real import program, server
 from support import eventually, gate, probes
 

@@ -13,21 +13,10 @@ from unittest import mock
 
 import pytest
 
+from gatelab.backends.servers.starting import free_port
 from gatelab.jobs.api import workspace
-from real import free_port, program, server
-from support import (
-    GATELAB,
-    MINILM,
-    MODE,
-    MODES,
-    ROWS,
-    choice_suite,
-    eventually,
-    gate,
-    last_text,
-    probes,
-    unlike,
-)
+from real import program, server
+from support import GATELAB, MINILM, MODE, MODES, ROWS, choice_suite, eventually, gate, last_text, probes, unlike
 
 pytestmark = pytest.mark.long
 ALL_MATCH = gate(["hosted"], ["s.match >= 100%"])

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from real import chat, free_port, random_adapter, server
+from gatelab.backends.servers.starting import free_port
+from real import chat, random_adapter, server
 from support import MODE, MODES, ROWS, choice_suite, eventually, gate, probes, recorded, unlike
 
 pytestmark = pytest.mark.long

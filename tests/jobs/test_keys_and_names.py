@@ -8,7 +8,8 @@ import threading
 import psutil
 import pytest
 
-from real import chat, free_port, server
+from gatelab.backends.servers.starting import free_port
+from real import chat, server
 from support import MODE, MODES, ROWS, Lab, choice_suite, gate, unlike
 
 pytestmark = pytest.mark.long

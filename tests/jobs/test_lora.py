@@ -16,7 +16,7 @@ from gatelab.backends.local.lora.step import CHECKPOINT, Example, Job
 from gatelab.backends.local.lora.training import train_lora
 from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.protocol import Decoding, Frame, Request
-from gatelab.store.lab.generative import LoraSettings
+from gatelab.store.lab.training import LoraSettings
 from real import hub, program
 from support import MODE, MODES, ROWS, SMOLLM, choice_suite, eventually, gate, unlike
 

@@ -17,7 +17,7 @@ from gatelab.jobs.queue import client
 from gatelab.jobs.serving.sharing import occupant_lock
 from gatelab.jobs.steps import progress
 from gatelab.store.db.jobs import NewJob, add_job, curve_of, get_job, update_job
-from gatelab.store.files import locked
+from gatelab.store.flocks import locked
 from gatelab.store.lab.eviction import Evict
 from support import Lab, eventually, gate, last_text, probes
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from real import free_port
+from gatelab.backends.servers.starting import free_port
 from support import ROOT, Lab, eventually, unlike
 from variation import SWEEP, declare
 

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gatelab.backends.servers.starting import free_port
 from gatelab.jobs.api.standalone import Exported
 from gatelab.store.errors import WorkError
-from real import chat, free_port, http, program, require_llama_cpp, server
+from real import chat, http, program, require_llama_cpp, server
 from support import MODE, MODES, ROWS, eventually, gate, last_text, probes, unlike
 
 PATH = "/v1/chat/completions"

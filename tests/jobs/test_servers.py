@@ -2,13 +2,22 @@
 
 import json
 import shutil
+from contextlib import closing
+from unittest import mock
 
 import gguf
 import pytest
 
+from gatelab.backends.conversion.plan import Prepared
+from gatelab.backends.machine.weights import Weights
+from gatelab.backends.models import Server
+from gatelab.backends.protocol import Frame, Request
+from gatelab.backends.servers.runtimes import Runtime
 from gatelab.jobs.api.standalone import Exported
-from real import server
-from support import MODE, MODES, ROWS, choice_suite, eventually, gate, probes
+from gatelab.store.lab.models import ServerModel
+from gatelab.store.records import Option
+from real import program, server
+from support import MODE, MODES, ROWS, choice_suite, eventually, gate, probes, unlike
 
 GATE = gate(["m"], ["s.match >= 0%"])
 STUCK = 'echo "the first line"; trap "echo asked to stop; exit 7" TERM; sleep 600 & wait'
@@ -42,6 +51,26 @@ def test_prompts_on_one_model_share_one_start_and_an_export_starts_its_own(lab, 
     with Exported(tmp_path / "out") as exported:
         assert exported.ask(["row 1"])[0].answer in MODES
     assert not list((tmp_path / "machine/launches").iterdir())
+
+
+@pytest.mark.parametrize("options", [MODES, ["billing_address", "billing_refund", "cancellation"]])
+def test_a_choice_that_ends_once_its_rest_is_forced_is_the_one_that_would_be_written(
+    tiny_gguf, tmp_path, monkeypatch, options
+):
+    monkeypatch.setenv("GATELAB_LOG", str(tmp_path / "log"))
+    spec = ServerModel(backend="llama-server", weights=str(tiny_gguf), flags=["--threads", "1"], concurrency=2)
+    runtime = Runtime("", program("llama-server"))
+    frames = [Frame(tuple(map(Option, order))) for order in (options, options[::-1])]
+    requests = [Request(frame, f"{unlike(n)}\n{frame.names}") for n in range(4) for frame in frames]
+    early, whole = {}, {}
+    with closing(Server("m", Prepared(Weights(str(tiny_gguf), "", False)), spec, runtime).open()) as backend:
+        backend.choose(requests, early.__setitem__)
+        with mock.patch.object(backend, "stops_after", return_value=None):
+            backend.choose(requests, whole.__setitem__)
+    for index, reply in whole.items():
+        assert early[index].text == reply.text in options
+        assert early[index].probabilities == pytest.approx(reply.probabilities, abs=0.01)
+    assert options != MODES or {reply.tokens_out for reply in early.values()} == {1}
 
 
 @pytest.mark.parametrize(

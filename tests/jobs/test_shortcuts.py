@@ -83,6 +83,17 @@ def test_fail_fast_stops_only_what_cannot_pass_and_a_plain_run_finishes_it(lab, 
     assert whole["good"]["metrics"] == card["candidates"]["good"]["metrics"]
 
 
+def test_a_gate_that_failed_fast_can_be_read_blind(lab, endpoint):
+    probes(lab, 60, endpoint.model("good"), endpoint.model("bad", "concurrency = 4"))
+    lab.edit('kind = "keyed"', 'kind = "keyed"\nread = 2')
+    lab.edit("[models.good]", gate(["good", "bad"], ["s.match >= 90%", "s.read >= 50%"]) + "[models.good]")
+    endpoint.script = lambda body: last_text(body) if body["model"] == "good" else "no"
+    lab("gate", "g", "--fail-fast", status=3)
+    asked, card = len(endpoint.requests), lab("review", "g", "--json", stdin="accept\n" * 4).json
+    assert [entry["verdict"] for entry in card["candidates"].values()] == ["pass", "fail"]
+    assert len(endpoint.requests) == asked < 120
+
+
 def test_fail_fast_lets_a_bad_start_recover(lab, endpoint):
     probes(lab, 100, endpoint.model(extra="concurrency = 4"), gate(["hosted"], ["s.match >= 80%"]))
     endpoint.script = lambda body: "no" if int(last_text(body).split()[1]) < 20 else last_text(body)

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from gatelab.store.data.datasets import Datasets
 from gatelab.store.data.formats import read_sheet
 from gatelab.store.errors import LabError
-from gatelab.store.files import MAX_FILE_BYTES
 from gatelab.store.lab.load import load_lab
-from gatelab.store.limits import MAX_CELL_CHARACTERS
+from gatelab.store.limits import MAX_CELL_CHARACTERS, MAX_FILE_BYTES, MAX_LINE_CHARACTERS
 from gatelab.store.lockfile import LockFile
 
 RECORDS = [
@@ -44,6 +43,7 @@ def text(content, encoding="utf-8"):
 
 FILES = {
     "clean.csv": text(CSV),
+    "pasted.csv": text(f"```csv\n{CSV}```\n"),
     "bom.csv": text(CSV, "utf-8-sig"),
     "utf16.csv": text(CSV, "utf-16"),
     "windows.CSV": text(CSV.replace("\n", "\r\n"), "cp1252"),
@@ -210,6 +210,35 @@ def test_a_cell_may_reach_its_limit_and_no_more(lab, name, form):
     lab.write(name, form % ("a" * (MAX_CELL_CHARACTERS + 1)))
     with pytest.raises(LabError, match=r"line \d.*10,000,000 characters"):
         read(lab, name)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_line_over_the_limit_is_refused_unparsed(lab, name):
+    (lab.root / name).write_text("input\n" + "," * (MAX_LINE_CHARACTERS + 1))
+    with pytest.raises(LabError, match="line 2 is over 50,000,000 characters"):
+        read(lab, name)
+
+
+def test_a_stray_byte_in_utf8_is_refused_by_its_line(lab):
+    (lab.root / "a.csv").write_bytes(CSV.encode() + "8,it’s pasted,1,dev\n".encode("cp1252"))
+    with pytest.raises(LabError, match="reads as utf-8 up to line 5"):
+        read(lab, "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("cell", "encoding"),
+    [
+        ("Не могу войти в систему, помогите", "cp1251"),  # noqa: RUF001
+        ("Nie mogę się zalogować, proszę o pomoc", "cp1250"),
+        ("ログインできません。支払いについて教えてください", "cp932"),
+        ("我无法登录系统。请帮我处理付款问题", "gb18030"),
+        ("ログインできません", "utf-16-le"),
+        ("a terminal's \x1b$B and \x1b(B, and +AGE-", "ascii"),
+    ],
+)
+def test_other_scripts_are_read_as_saved(lab, cell, encoding):
+    (lab.root / "a.csv").write_bytes(f'input,target\n"{cell}",yes\n'.encode(encoding))
+    assert read(lab, "a.csv")[0].input == cell
 
 
 def test_a_file_over_the_limit_is_refused_unread(lab):

@@ -8,13 +8,14 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gatelab.backends.local.decisions import memory
+from gatelab.backends.local import memory
 from gatelab.backends.local.decisions.encoder import EncoderUnit
+from gatelab.backends.local.decisions.footprint import measure_footprint
 from gatelab.backends.local.decisions.layers import FrozenBase, train_only_top
 from gatelab.backends.local.decisions.manifest import Link
-from gatelab.backends.local.decisions.precision import WorkingCopies, clip_gradients, precision
 from gatelab.backends.local.encoding import Encoded
 from gatelab.backends.local.loading import DEVICE, ON_GPU
+from gatelab.backends.local.precision import WorkingCopies, clip_gradients, precision
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
 from gatelab.store.lab.training import EncoderSettings
@@ -53,7 +54,7 @@ def fit_encoder(
         rows = training.encode(texts, branches)
         if not ON_GPU and all(len(row.tokens) <= _SHORT_ROW for row in rows):
             training.unit.encoder.model.set_attn_implementation("eager")
-        footprint = memory.measure_footprint(training.unit, rows, settings.batch_size, baseline, precision)
+        footprint = measure_footprint(training.unit, rows, settings.batch_size, baseline)
         top_layers = min(settings.top_layers, footprint.layers) if settings.top_layers else footprint.most_layers(limit)
         link.layers_trained, link.memory_estimate = top_layers, footprint.peak(top_layers)
         link.rows_cut = sum(row.cut for row in rows)

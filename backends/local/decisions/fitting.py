@@ -7,11 +7,11 @@ from gatelab.backends.local.decisions.chain import branch_options, link_folder
 from gatelab.backends.local.decisions.manifest import MANIFEST, Link, Manifest
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
-from gatelab.store.lab.training import DecisionTraining, EncoderSettings, TwoStage
+from gatelab.store.lab.training import DecisionTable, EncoderSettings, TwoStage
 from gatelab.store.records import Option
 
 
-def plan_links(spec: DecisionTraining, targets: list[str]) -> list[list[list[str]]]:
+def plan_links(spec: DecisionTable, targets: list[str]) -> list[list[list[str]]]:
     """Return each link's branches. Options without training rows are left out."""
     counts = Counter(targets)
     names = sorted(counts)
@@ -24,7 +24,7 @@ def plan_links(spec: DecisionTraining, targets: list[str]) -> list[list[list[str
 
 
 def fit_decision(
-    spec: DecisionTraining,
+    spec: DecisionTable,
     base: Weights | None,
     options: list[Option],
     examples: list[tuple[str, str]],

@@ -8,14 +8,14 @@ from pydantic import TypeAdapter
 from gatelab.backends.elsewhere.steps import OUR_LIBRARIES, TORCH_LIBRARIES, Step, within_reach
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
-from gatelab.store.lab.training import DecisionTraining
+from gatelab.store.lab.training import DecisionTable
 from gatelab.store.records import Option
 
-_Job = tuple[DecisionTraining, Weights | None, list[Option], list[tuple[str, str]]]
+_Job = tuple[DecisionTable, Weights | None, list[Option], list[tuple[str, str]]]
 
 
 def fitting_step(
-    spec: DecisionTraining, base: Weights | None, options: list[Option], examples: list[tuple[str, str]]
+    spec: DecisionTable, base: Weights | None, options: list[Option], examples: list[tuple[str, str]]
 ) -> Step:
     base, reads = within_reach(base, spec) if base else (None, [])
     needs = TORCH_LIBRARIES if base else ("scikit-learn>=1.6",)

@@ -17,7 +17,7 @@ from gatelab.backends.local.lora.attention import IN_BLOCKS
 from gatelab.backends.local.prefix import prefix_limit
 from gatelab.backends.machine.weights import Weights
 from gatelab.store.errors import LabError, suggest
-from gatelab.store.lab.generative import LoraSettings
+from gatelab.store.lab.training import LoraSettings
 
 _IGNORED = -100
 # A router that drifts sends tokens to experts that were never trained for them.

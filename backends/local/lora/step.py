@@ -7,7 +7,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
-from gatelab.store.lab.generative import LoraSettings
+from gatelab.store.lab.training import LoraSettings
 
 # Hidden, so that it is no part of the weights' hash.
 REPORT = ".training.json"

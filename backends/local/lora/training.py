@@ -13,10 +13,11 @@ import safetensors.torch
 import torch
 from transformers import AutoTokenizer
 
-from gatelab.backends.local.decisions import memory
+from gatelab.backends.local import memory
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load
 from gatelab.backends.local.lora.adapting import Tokens, adapted, completion_logits, summed_loss
 from gatelab.backends.local.lora.step import CHECKPOINT, Job, Trained
+from gatelab.backends.local.precision import clip_gradients, precision
 from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.machine.cards import best_dtype
 from gatelab.backends.protocol import Frame, Progress, Request
@@ -46,7 +47,7 @@ def train_lora(job: Job, out: Path, progress: Progress) -> Trained:
         raise LabError(f"Every row is over {limit} tokens; the shortest has {shortest}. Raise `max_length`.")
     print(f"Training on {DEVICE} in {dtype}. Rows left out for being over {limit} tokens: {len(too_long)}.", flush=True)
 
-    run = _Run(job, model, rows, dtype)
+    run = _Run(job, model, rows)
     run.fit_into_memory()
     run.resume()
     run.to_the_end(progress)
@@ -79,18 +80,15 @@ def _tokenised(job: Job) -> list[Tokens]:
 
 
 class _Run:
-    def __init__(self, job: Job, model: Any, rows: list[Tokens], dtype: str) -> None:
+    def __init__(self, job: Job, model: Any, rows: list[Tokens]) -> None:
         self.losses: list[float] = []
         self.seconds = 0.0
         self.checkpoints_gradients = False
         self.steps_per_epoch = math.ceil(len(rows) / job.settings.batch_size)
-        self._settings, self._model, self._rows, self._dtype = job.settings, model.train(), rows, dtype
+        self._settings, self._model, self._rows = job.settings, model.train(), rows
         self._checkpoint = job.checkpoints / CHECKPOINT
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._optimizer = torch.optim.AdamW(self._weights.values(), weight_decay=0, fused=True)
-
-    def _precision(self) -> torch.autocast:
-        return torch.autocast(DEVICE.type, torch.bfloat16, enabled=self._dtype == "bfloat16")
 
     def _passes(self, rows: list[Tokens]) -> list[list[Tokens]]:
         batches = batches_by_length([row.size for row in rows], _PASS_TOKENS, len(rows))
@@ -102,7 +100,7 @@ class _Run:
 
         def kept_for(tokens: int) -> int:
             probe = Tokens((longest.prompt * tokens)[:tokens], longest.completion[:1])
-            with self._precision():
+            with precision():
                 return memory.saved_for_backward(self._model, lambda: summed_loss(self._model, [probe]))
 
         short, long = kept_for(_PROBE_TOKENS // 2), kept_for(_PROBE_TOKENS)
@@ -145,7 +143,7 @@ class _Run:
             if self.checkpoints_gradients:
                 raise WorkError("Training ran out of GPU memory, even with gradient checkpointing. Lower `max_length`.")
             self._checkpoint_gradients("the GPU ran out of memory")
-        torch.nn.utils.clip_grad_norm_(self._weights.values(), 1.0)
+        clip_gradients(self._weights.values())
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
         return loss
@@ -157,7 +155,7 @@ class _Run:
         tokens, total = sum(len(row.completion) for row in batch), 0.0
         try:
             for rows in self._passes(batch):
-                with self._precision():
+                with precision():
                     loss = summed_loss(self._model, rows) / tokens
                 loss.backward()
                 total += loss.item()
@@ -192,7 +190,7 @@ class _Run:
         rows = random.Random(0).sample(self._rows, min(len(self._rows), _ROWS_TO_CHECK_FIT))
         self._model.eval()
         right = 0
-        with torch.no_grad(), self._precision():
+        with torch.no_grad(), precision():
             for some in self._passes(rows):
                 logits, wanted = completion_logits(self._model, some)
                 hits = (logits.argmax(-1) == wanted).split([len(row.completion) for row in some])

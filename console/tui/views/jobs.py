@@ -8,7 +8,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from gatelab.console.exports.document import duration, number
-from gatelab.console.exports.reports import job_cells
+from gatelab.console.exports.jobs import job_cells
 from gatelab.console.tui.background import Feed
 from gatelab.console.tui.dialogs import Question, command_line
 from gatelab.console.tui.pane import Pane

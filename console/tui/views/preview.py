@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from gatelab.console.exports.document import Paragraph, counted
-from gatelab.console.exports.reports import check_document
+from gatelab.console.exports.previews import check_document
 from gatelab.console.tui.dialogs import Question, command_line
 from gatelab.console.tui.widgets.text import passage
 from gatelab.jobs.api import checking, running

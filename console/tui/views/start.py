@@ -14,14 +14,15 @@ from gatelab.console.tui.widgets.canvas import Page
 from gatelab.console.tui.widgets.listing import Column, Listing
 from gatelab.console.tui.widgets.text import passage
 from gatelab.jobs.api import starting
-from gatelab.store.files import users_path
+from gatelab.store.data.formats import TABLE_SUFFIXES
 from gatelab.store.folder import LAB_FILE
+from gatelab.store.text import users_path
 
 if TYPE_CHECKING:
     from gatelab.console.tui.app import Console
 
 _OWN = "your own file"
-_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
+
 _COLUMNS = {
     "--input": "The column of the texts. Leave it empty to have it told from the file.",
     "--target": "The column of the labels. Leave it empty to have it told from the file.",
@@ -53,7 +54,7 @@ class Start(Pane):
         name, root = self.main.selected[0], self.frame.root
         fields = [Field("folder", "my-lab" if name == _OWN else name, "Where the lab goes. It is made if need be.")]
         if name == _OWN:
-            tables = sorted(path.name for path in root.glob("*") if path.suffix.lower() in _TABLES)
+            tables = sorted(path.name for path in root.glob("*") if path.suffix.lower() in TABLE_SUFFIXES)
             fields.insert(
                 0, Field("--from", "".join(tables[:1]), "A table with a text and a label in each row.", tables)
             )

@@ -1,75 +1,25 @@
-"""Estimates a recipe's peak memory, picks the layers that fit, and holds training to the limit."""
+"""Estimates an encoder recipe's peak memory, and picks the layers that fit."""
 
-import ctypes
-import resource
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import psutil
-import torch
 from torch import Tensor, nn
 
 from gatelab.backends.local.decisions.encoder import EncoderUnit
 from gatelab.backends.local.decisions.layers import layer_stack, train_only_top
 from gatelab.backends.local.encoding import Encoded
-from gatelab.backends.local.loading import DEVICE, ON_GPU
-from gatelab.store.errors import WorkError
+from gatelab.backends.local.loading import ON_GPU
+from gatelab.backends.local.memory import saved_for_backward
+from gatelab.backends.local.precision import precision
 
 # What the allocator holds beyond live tensors, and the kernels' own workspaces.
 _WEIGHT_SLACK = 1.1
 _ACTIVATION_SLACK = 1.1 if ON_GPU else 1.35
-_TRIM_ABOVE = 0.85
 _WORKSPACE = 130 << 20
-
-
-def gigabytes(size: float) -> str:
-    return f"{size / (1 << 30):.2f} GB"
 
 
 def _size(tensors: Iterable[Tensor]) -> int:
     return sum(tensor.nbytes for tensor in tensors)
-
-
-def in_use() -> int:
-    """Return the memory that is taken before any weights are: the CUDA context, or the process."""
-    return 400 << 20 if ON_GPU else psutil.Process().memory_info().rss
-
-
-def peak_so_far(baseline: int) -> int:
-    if ON_GPU:
-        return baseline + torch.cuda.max_memory_reserved()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-
-
-def card_size() -> int:
-    return torch.cuda.get_device_properties(DEVICE).total_memory if ON_GPU else psutil.virtual_memory().total
-
-
-def cap_allocator(limit: int, baseline: int) -> None:
-    """Make a spill an error. Some drivers would page to system memory, and train many times slower."""
-    if ON_GPU:
-        torch.cuda.set_per_process_memory_fraction(min(1.0, (limit - baseline) / card_size()))
-
-
-def release_free_memory(estimate: int, limit: int) -> None:
-    """Batches of ever-changing lengths leave holes in the heap, which would soon double the process.
-
-    Getting the pages back costs the next step time, so this waits until they are too many.
-    """
-    if (
-        not ON_GPU
-        and in_use() > min(estimate, _TRIM_ABOVE * limit)
-        and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None))
-    ):
-        trim(0)
-
-
-def over_limit(limit: int, finding: str) -> WorkError:
-    return WorkError(
-        f"{finding}, and the limit is {gigabytes(limit)}. "
-        "Lower `top_layers`, `batch_size` or `max_length`, or raise `memory`."
-    )
 
 
 @dataclass(frozen=True)
@@ -99,27 +49,7 @@ class Footprint:
         return next((count for count in (None, *range(self.layers, 1, -1)) if self.peak(count) <= limit), 1)
 
 
-def saved_for_backward(model: nn.Module, forward: Callable[[], object]) -> int:
-    """Return the bytes that a forward pass keeps, besides the weights."""
-    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
-    saved: dict[int, Tensor] = {}
-
-    def keep(tensor: Tensor) -> Tensor:
-        saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        forward()
-    return sum(tensor.untyped_storage().nbytes() for address, tensor in saved.items() if address not in weights)
-
-
-def measure_footprint(
-    unit: EncoderUnit,
-    rows: list[Encoded],
-    batch_size: int,
-    baseline: int,
-    precision: Callable[[], AbstractContextManager[object]],
-) -> Footprint:
+def measure_footprint(unit: EncoderUnit, rows: list[Encoded], batch_size: int, baseline: int) -> Footprint:
     """Watch what the top layer saves for one row and for two, which holds for any architecture."""
     model = unit.encoder.model
     layers: list[nn.Module] = layer_stack(model)

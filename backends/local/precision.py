@@ -23,8 +23,8 @@ class WorkingCopies:
     """
 
     def __init__(self, model: nn.Module) -> None:
-        linear = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and best_dtype() == "bfloat16"]
-        self._kept = {layer: layer.weight for layer in linear if layer.weight.requires_grad}
+        layers = model.modules() if best_dtype() == "bfloat16" else ()
+        self._kept = {each: each.weight for each in layers if isinstance(each, nn.Linear) and each.weight.requires_grad}
 
     def __enter__(self) -> "WorkingCopies":
         for layer, kept in self._kept.items():
