@@ -48,7 +48,8 @@ def _products_of(dtype: torch.dtype) -> Iterator[None]:
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any
 ) -> tuple[Tensor, None]:
-    if attention_mask.shape[1] > 1 or any(options.get(name) is not None for name in ("position_bias", "softcap")):
+    as_given = attention_mask.shape == (1, 1, query.shape[2], key.shape[2])
+    if not as_given or any(options.get(name) is not None for name in ("position_bias", "softcap")):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     # By key heads, tokens, groups: a block's queries meet their key head in one product.
     queries, keys = query[0].unflatten(0, (key.shape[1], -1)).transpose(1, 2), key[0].float()

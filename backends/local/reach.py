@@ -15,8 +15,8 @@ def sharing_limit(model: Any) -> float:
     stateful = getattr(model, "_is_stateful", False)
     if stateful or not getattr(model, "_supports_attention_backend", False) or layer_types - {FULL, SLIDING}:
         return 0
-    # Doge makes a mask of its own, and a RoBERTa that is made a decoder counts positions from two.
-    if config.model_type in ("doge", "bert-generation", *MODEL_FOR_MASKED_LM_MAPPING_NAMES):
+    # Doge makes a mask of its own, Dory a cache, and a RoBERTa that is made a decoder counts positions from two.
+    if config.model_type in ("doge", "dory", "bert-generation", *MODEL_FOR_MASKED_LM_MAPPING_NAMES):
         return 0
     # Without layer types, nothing says which layers a window is for.
     window = None if layer_types else getattr(config, "sliding_window", None)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -120,7 +121,7 @@ def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]
         return gap < 0.02 and same > 0.9, f"{same:.0%} of the answers are the same; probabilities differ by {gap:.3f}"
 
     job |= _on_this_machine(weights)
-    kernels = [("sdpa", 4), ("sdpa", 16), ("eager", 4), *[("causal_in_blocks", 4)] * (job["device"] == "cpu")]
+    kernels = [*product(("sdpa", "eager"), (4, 16)), *[("causal_in_blocks", 4)] * (job["device"] == "cpu")]
     settings = [{"attn_implementation": kernel, "batch_size": size} for kernel, size in kernels]
     theirs = _tried("lm-eval", "lm_eval", job, *settings)
     title = f"A choice suite in all six orders, in process{', with no instructions to share' * described}"
