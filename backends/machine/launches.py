@@ -75,6 +75,10 @@ class Record(BaseModel):
     def lock(self) -> Path:
         return self.path.with_suffix(".lock")
 
+    @property
+    def _evidence(self) -> Path:
+        return self.log.with_suffix(f".{self.name}.json")
+
     def save(self) -> None:
         write_whole(self.path, self.model_dump_json().encode())
 
@@ -113,11 +117,14 @@ class Record(BaseModel):
         pids, container = self.pids(), self._container()
         stopped = bool(container and container["State"]["Status"] not in _ENDED)
         if self.engine and container and stopped:
-            self.engine.run("stop", "-t", str(_GRACE), container["Id"])
+            # An engine that was killed as it stopped or removed one refuses this for good. Only force then works.
+            with suppress(WorkError):
+                self.engine.run("stop", "-t", str(_GRACE), container["Id"])
         processes.end_all(self._marked, _GRACE)
         if self.engine and (container := self._container()):
-            self._save_evidence(self.engine, container, stopped)
-            self.engine.run("rm", "--volumes", container["Id"])
+            if not self._evidence.exists():  # or it is half removed, and has less to tell
+                self._save_evidence(self.engine, container, stopped)
+            self.engine.run("rm", "--force", "--volumes", container["Id"])
         wait_until_released(self.card or own_card(), pids)
         self.path.unlink(missing_ok=True)
         self.lock.unlink(missing_ok=True)
@@ -139,7 +146,7 @@ class Record(BaseModel):
             "image_digest": self.digest,
             "command": self.command,
         }
-        write_whole(self.log.with_suffix(f".{self.name}.json"), json.dumps(evidence, indent=2).encode())
+        write_whole(self._evidence, json.dumps(evidence, indent=2).encode())
         self.note(
             f"The container {self.name} {'was stopped' if stopped else 'ended'} with exit code {state['ExitCode']}; "
             f"OOM-killed: {'yes' if state['OOMKilled'] else 'no'}; image digest {self.digest}."

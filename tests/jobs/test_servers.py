@@ -188,6 +188,17 @@ def test_however_a_job_ends_its_containers_log_and_end_are_saved_before_it_goes(
     assert (log.count("\nthe first line\n"), log.count("\nasked to stop\n")) == (1, 1)
 
 
+@pytest.mark.long
+def test_a_container_that_its_engine_will_not_stop_is_removed_with_its_log(lab, tiny_gguf, podman, monkeypatch):
+    in_container(lab, tiny_gguf, [podman.image("stuck", STUCK)], "start_timeout = 2")
+    lab.write("podman", f'#!/bin/sh\ntest "$1" = stop && exit 125\nexec {program("podman")} "$@"\n')
+    (lab.root / "podman").chmod(0o755)
+    monkeypatch.setenv("PATH", str(lab.root), prepend=":")
+    assert "still not ready after 2 s" in lab("run", status=4).err
+    assert (len(evidence(lab)), podman.containers(), lab("jobs").err) == (1, [], "")
+    assert "\nthe first line\n" in lab("logs", 1).out
+
+
 def test_a_server_that_listens_but_writes_nothing_is_not_ready(lab, tiny_gguf):
     overflowed = gguf.GGUFReader(shutil.copy(tiny_gguf, lab.root / "m.gguf"), "r+")
     next(tensor for tensor in overflowed.tensors if tensor.name == "output_norm.weight").data[:] = float("nan")
