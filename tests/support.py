@@ -112,11 +112,32 @@ class Lab:
         ]
 
     def kill(self, module=""):
-        found = self.processes(module)
+        """All at one moment: none may act on another's death, or start one that is missed."""
+        found = self.suspend(module)
         for process in found:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         return len(found)
+
+    def suspend(self, module=""):
+        found = set()
+        while new := set(self.processes(module)) - found:
+            found |= new
+            for process in new:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
+        return found
+
+    @contextlib.contextmanager
+    def at_a_standstill(self):
+        """For changing its folder whole, which its processes would otherwise write to meanwhile."""
+        suspended = self.suspend()
+        try:
+            yield
+        finally:
+            for process in suspended:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def stored_bytes(self):
         paths = [*(self.root / ".gatelab").rglob("*"), self.root / "gates.lock"]

@@ -3,6 +3,7 @@
 import json
 import re
 import tarfile
+from importlib.metadata import version
 
 import pytest
 
@@ -23,6 +24,10 @@ def require_all_of(then, now, where):
             require_all_of(*pair, f"{where}[{number}]")
     else:
         assert now == (pytest.approx(then) if isinstance(then, float) else then), where
+
+
+def test_this_release_has_a_saved_lab():
+    assert (ROOT / f"tests/releases/{version('gatelab')}.tar.xz").exists()
 
 
 @pytest.mark.long

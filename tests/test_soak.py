@@ -25,7 +25,7 @@ import pytest
 from gatelab.backends.servers.starting import free_port
 from gatelab.store.content import digest, draw
 from gatelab.store.flocks import is_held
-from real import chat, server
+from real import chat, http, server
 from support import GATELAB, MODE, MODES, ROWS, Lab, choice_suite, completion, eventually, gate, last_text, unlike
 
 KILLS_A_ROUND = 25
@@ -225,6 +225,10 @@ class Round:
         assert {job["state"] for job in self.lab.jobs()} == {"done"}
         assert self.lab("check", "--json").json["calls"] == 0
         self.lab("serve", "local", "--port", self.port)
+        # A server that was killed a moment ago has yet to be missed.
+        eventually(
+            lambda: http(self.port, "/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]})[0] == 200
+        )
         assert chat(self.port, "Hello")["model"] == "local"
         self.lab("stop")
 

@@ -46,8 +46,8 @@ def tokens_to_tell_apart(names: Sequence[str]) -> int | None:
 def has_overflowed(choice: Mapping[str, Any]) -> bool:
     """JSON has no NaN, so a server writes null for it. In a sound model the likeliest token has a number."""
     tokens = (choice.get("logprobs") or {}).get("content") or []
-    likeliest = [token["top_logprobs"] for token in tokens if token.get("top_logprobs")]
-    return any(all(each["logprob"] is None or math.isnan(each["logprob"]) for each in top) for top in likeliest)
+    scores = [[each.get("logprob", 0) for each in token.get("top_logprobs") or ()] for token in tokens]
+    return any(own and all(score is None or score != score for score in own) for own in scores)
 
 
 def tokens_used(usage: Mapping[str, Any]) -> tuple[int, int]:
@@ -77,7 +77,8 @@ def read_completion(
         finish = choice.get("finish_reason")
         tokens = (choice.get("logprobs") or {}).get("content") or []
         if stopped_early and finish == "length" and len(left := [n for n in names if n.startswith(content)]) == 1:
-            tokens, content, finish = [*tokens, {"token": left[0].removeprefix(content)}], left[0], "stop"
+            rest, end = {"token": left[0].removeprefix(content)}, {"token": ""}
+            tokens, content, finish = [*tokens, rest, end], left[0], "stop"
         content = storable(content) if reasoning else with_marks(frame, storable(content))
         reply = written_reply(content, reasoning=reasoning and storable(reasoning), cut_off=finish == "length")
         if finish in ("abort", "error"):

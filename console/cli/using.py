@@ -56,7 +56,7 @@ def ask(
     from gatelab.jobs.api import errands
     from gatelab.store.text import decoded
 
-    if (table and texts) or (not table and not texts and sys.stdin.isatty()):
+    if (table and texts) or (not table and not texts and (not sys.stdin or sys.stdin.isatty())):
         raise click.UsageError("Give either a text or --table FILE.")
     workspace = open_lab()
     if table:

@@ -1,13 +1,9 @@
 """A job as cells of a table."""
 
 import time
-from typing import TYPE_CHECKING
 
 from gatelab.console.exports.document import duration
 from gatelab.store.db.jobs import Job
-
-if TYPE_CHECKING:
-    pass
 
 JOB_HEADERS = ["Id", "Job", "State", "Progress", "Time", "Note"]
 

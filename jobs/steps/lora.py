@@ -58,7 +58,7 @@ class LoraTraining(Training):
         for source, rows in sources.items():
             usable, left_out = fit_for_training(self._experiment, source, rows)
             self.rows += usable
-            self.left_out = {reason: self.left_out.get(reason, 0) + count for reason, count in left_out.items()}
+            self.left_out |= {reason: self.left_out.get(reason, 0) + count for reason, count in left_out.items()}
         # The order of a file, or of its sources, changes nothing.
         self.rows.sort(key=lambda row: (row.input, row.target, row.earlier))
         if not self.rows:

@@ -1,13 +1,10 @@
 """A training in figures."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gatelab.backends.local.decisions.manifest import Link
 from gatelab.jobs.stats.intervals import wilson
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass

@@ -12,6 +12,9 @@ from gatelab.store.content import fold_visible, storable
 from gatelab.store.errors import LabError, suggest
 from gatelab.store.limits import MAX_CELL_CHARACTERS, require_shallow
 
+# Spaces, and the marks of no width that come along with what is copied from a web page or a chat.
+_UNSEEN = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\xad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -61,7 +64,7 @@ def cell_text(value: Any) -> str:
         if "\r" in value or "\xa0" in value or "\0" in value:
             value = value.replace("\r\n", "\n").replace("\xa0", " ").replace("\0", "")
         text: str = value.strip()
-        return text if text.isascii() else unicodedata.normalize("NFC", storable(text))
+        return text if text.isascii() else unicodedata.normalize("NFC", storable(text)).strip(_UNSEEN)
     match value:
         case None:
             return ""

@@ -87,6 +87,18 @@ def test_any_response_is_refused_or_gives_a_reply_that_can_be_stored(document):
         assert not reply.probabilities or sum(reply.probabilities.values()) == pytest.approx(1)
 
 
+def test_a_choice_that_stopped_early_gives_no_option_the_share_of_the_end_token():
+    def token(text, others):
+        top = [{"token": other, "logprob": math.log(share)} for other, share in others.items()]
+        return {"token": text, "logprob": math.log(others[text]), "top_logprobs": top}
+
+    tokens = [token("A", {"A": 1}), token("1", {"": 0.9, "1": 0.08, "2": 0.02})]
+    choice = {"message": {"content": "A1"}, "finish_reason": "length", "logprobs": {"content": tokens}}
+    frame = Frame((Option("A1 urgent"), Option("A2 normal")))
+    reply, _ = read_completion(json.dumps({"choices": [choice]}).encode(), frame, lambda _, text: text, True)
+    assert (reply.text, reply.probabilities) == ("A1 urgent", pytest.approx({"A1 urgent": 0.8, "A2 normal": 0.2}))
+
+
 @steady
 @given(
     st.sampled_from(["nan", "inf", "-3", "Wed, 21 Oct 99999999999999 07:28:00 GMT", "soon"]) | st.text(),

@@ -41,7 +41,8 @@ def test_a_restore_that_fails_is_reported_and_tried_again(lab, tiny_gguf):
     with_jobs(lab, tiny_gguf, COMMANDS, "touch jammed; exit 1")
     assert "Could not restore" in lab("run", status=4).err
     (lab.root / "jammed").unlink()
-    assert (lab("jobs").err, events(lab)[-1], events(lab).count("restore")) == ("", "restore", 1)
+    eventually(lambda: lab("jobs").err == "")
+    assert (events(lab)[-1], events(lab).count("restore")) == ("restore", 1)
 
 
 def test_commands_and_cancel_work_while_a_job_is_evicting(lab, tiny_gguf):

@@ -174,8 +174,11 @@ def test_wait_finishes_a_run_whose_ledger_another_command_has_moved(lab, endpoin
     eventually(lambda: [job["name"] for job in lab.jobs() if job["state"] != "done"] == ["slow"], 90)
     lost.clear()
     lab("label", "l")
-    threading.Timer(0.5, go_on.set).start()
-    lab("wait")
+    following = lab.start("wait", text=True)
+    while "(ask slow): running" not in (line := following.stderr.readline()):
+        assert line
+    go_on.set()
+    assert ended(following)[0] == 0
     assert [job["kind"] for job in lab.jobs()].count("train") == 2
     assert not lab("scorecard", "g", "--json").json["provisional"]
 
@@ -211,7 +214,8 @@ def test_deleting_a_lab_ends_its_jobs(lab, endpoint, what):
     lab("run", "--detach")
     eventually(lambda: endpoint.requests)
     running = lab.processes()
-    shutil.rmtree(lab.root / what)
+    with lab.at_a_standstill():
+        shutil.rmtree(lab.root / what)
     eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in running))
     go_on.set()
     assert len(endpoint.requests) == 1

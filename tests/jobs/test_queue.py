@@ -198,7 +198,9 @@ def test_after_a_kill_the_work_resumes_and_no_stored_answer_is_asked_again(lab, 
         "undecided",
         18,
     )
+    doomed = lab.processes("-u -m gatelab.jobs.steps.work")
     assert lab.kill(victim)
+    eventually(lambda: not set(doomed) & set(lab.processes()))
     go_on.set()
     lab("wait")
     assert Counter(Counter(map(last_text, endpoint.requests)).values()) == {1: 29, 2: 1}
@@ -249,7 +251,8 @@ def test_a_running_job_keeps_the_rows_that_were_submitted(lab, endpoint):
 def test_a_copy_of_a_running_lab_leaves_the_original_alone(queue, tmp_path):
     job = queue.add(HOLD)
     eventually(lambda: queue.lab.processes("-u -c"))
-    copy = Lab(Path(shutil.copytree(queue.lab.root, tmp_path / "copy")))
+    with queue.lab.at_a_standstill():
+        copy = Lab(Path(shutil.copytree(queue.lab.root, tmp_path / "copy")))
     (copy.root / "release").touch()
     copy("wait", job)
     assert (queue.job(job).state, queue.job(job).attempt) == ("running", 1)

@@ -62,7 +62,9 @@ def test_a_job_borrows_the_served_model_and_pauses_it_for_another(lab, tiny_gguf
     through_the_port = (
         f'[models.via]\nbackend = "openai"\nurl = "http://127.0.0.1:{port}/v1"\nname = "m"\nretries = 0\nmax_tokens = 2'
     )
-    models = server("m", tiny_gguf), server("other", tiny_gguf, "context = 256"), through_the_port
+    lab.write("held", f'#!/bin/sh\nuntil test -e seen; do sleep 0.1; done\nexec {program("llama-server")} "$@"\n')
+    (lab.root / "held").chmod(0o755)
+    models = server("m", tiny_gguf), server("other", tiny_gguf, 'context = 256\nprogram = "held"'), through_the_port
     probes(lab, 60, *models, gate(["other"], ["s.match >= 0%"]))
     lab("serve", "m", "--port", port)
     first = servers(lab)
@@ -71,6 +73,7 @@ def test_a_job_borrows_the_served_model_and_pauses_it_for_another(lab, tiny_gguf
 
     lab("run", "--detach")
     eventually(lambda: state(lab) == "paused" and http(port, "/health")[0] == 503)
+    (lab.root / "seen").touch()
     # This waits for the model to come back, and is not unscored for want of it.
     assert lab("ask", "via", "Hello", "--json", status=None).json[0]["unscored"] == "cut off at max_tokens"
     assert [job["state"] for job in lab.jobs()] == ["done"] * 3

@@ -219,6 +219,17 @@ def test_a_line_over_the_limit_is_refused_unparsed(lab, name):
         read(lab, name)
 
 
+def test_an_invisible_mark_makes_no_other_group_or_label_and_opens_no_seal(lab):
+    rows = [
+        "one,bill,Acme,train",
+        "two,bill\u200b,\u200e Acme\u200b ,train",
+        "secret,bill,b,sealed",
+        "secret\ufeff,bill,c,train",
+    ]
+    lab.write("a.csv", "\n".join(["input,target,group,split", *rows]))
+    assert [(row.target, row.group) for row in read(lab, "a.csv")] == [("bill", "acme")] * 2
+
+
 def test_a_stray_byte_in_utf8_is_refused_by_its_line(lab):
     (lab.root / "a.csv").write_bytes(CSV.encode() + "8,it’s pasted,1,dev\n".encode("cp1252"))
     with pytest.raises(LabError, match="reads as utf-8 up to line 5"):
