@@ -58,6 +58,10 @@ def adapted(base: Weights, settings: LoraSettings, dtype: torch.dtype) -> Any:
     )
     if not ON_GPU and prefix_limit(model):
         model.set_attn_implementation(IN_BLOCKS)
+    # Given a slice of the positions, torch would copy the whole of a frozen output layer for each pass.
+    model.get_output_embeddings().register_forward_pre_hook(
+        lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format)
+    )
     torch.manual_seed(settings.seed)
     model = get_peft_model(model, lora)
     for layer in model.modules():
