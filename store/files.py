@@ -17,9 +17,16 @@ def write_json_lines(path: Path, records: Iterable[Mapping[str, object]]) -> Non
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    with staged_file(path) as staging:
+        staging.write_bytes(content)
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yield where to write a file that becomes `path` only if the block completes."""
     staging = path.with_name(f".{path.name}.{threading.get_native_id()}")
     try:
-        staging.write_bytes(content)
+        yield staging
         _flush(staging)
         staging.replace(path)
         _flush(path.parent)

@@ -51,3 +51,13 @@ def public_data():
     if not os.environ.get("GATELAB_DATA"):
         pytest.skip("GATELAB_DATA does not name the folder of public data sets")
     return Path(os.environ["GATELAB_DATA"])
+
+
+@pytest.fixture
+def two_threads():
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

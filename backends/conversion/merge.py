@@ -27,9 +27,9 @@ def merge_adapter(out: Path, progress: Callable[[int, int, str], None], base: st
     transformers.logging.disable_progress_bar()
     progress(0, 3, "loading")
     config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
-    # Left to the checkpoint, the attention could be a kernel to be fetched from the hub.
+    # Left to themselves, the checkpoint and transformers could each name a kernel to be fetched from the hub.
     model = own_class(config).from_pretrained(
-        base, dtype=torch.bfloat16, trust_remote_code=False, attn_implementation=None
+        base, dtype=torch.bfloat16, trust_remote_code=False, attn_implementation=None, use_kernels=False
     )
     progress(1, 3, "merging")
     try:

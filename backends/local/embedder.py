@@ -6,7 +6,6 @@ from torch.nn.functional import normalize
 
 from gatelab.backends.local.classifier import Classifier
 from gatelab.backends.local.encoding import TextEncoder
-from gatelab.backends.local.loading import DEVICE
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import NO_MATCH, Frame
 from gatelab.store.records import Reply, top_option
@@ -25,9 +24,7 @@ _NEGLIGIBLE = 1e-7
 
 class EmbedderBackend(Classifier):
     def __init__(self, weights: Weights, min_similarity: float | None) -> None:
-        self._encoder = TextEncoder(weights)
-        self._encoder.model.to(DEVICE)
-        self._embed = self._encoder.embed
+        self._embed = TextEncoder(weights).for_answering().embed
         self._min_similarity = min_similarity
         self._table_vectors: dict[str, Tensor] = {}
 

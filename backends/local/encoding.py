@@ -1,14 +1,14 @@
 """A text encoder and its tokenizer: the common ground of the embedder and of encoder Decisions."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
-from gatelab.backends.local.loading import ON_GPU, batches_by_length, load, padded
+from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load, padded
+from gatelab.backends.local.packing import pack
 from gatelab.backends.machine.weights import Weights
 from gatelab.store.errors import LabError
 
@@ -22,13 +22,6 @@ class Encoded(NamedTuple):
     """Where each option stands, for an encoder that reads them."""
 
 
-def _linear(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:
-    """In fp32 torch would use MKL, which on an AMD processor is half as fast as oneDNN."""
-    if not torch.is_inference_mode_enabled():
-        return torch.nn.functional.linear(inputs, layer.weight, layer.bias)
-    return torch.nn.functional.linear(inputs.to_mkldnn(), layer.weight, layer.bias).to_dense()
-
-
 class TextEncoder:
     """Runs in fp32, so that its answers depend on neither the hardware nor the batch."""
 
@@ -37,13 +30,13 @@ class TextEncoder:
         self.model: Any = load(AutoModel, weights, dtype=torch.float32)
         if self.model.config.is_encoder_decoder:
             raise LabError(f"{weights.location} is an encoder-decoder. Name a text encoder, such as a BERT.")
-        if not ON_GPU and torch.backends.mkldnn.is_available():
-            for layer in self.model.modules():
-                if type(layer) is torch.nn.Linear:
-                    vars(layer)["forward"] = partial(_linear, layer)
         # RoBERTa's positions start at two.
         positions = getattr(self.model.config, "max_position_embeddings", max_length + 2) - 2
         self.max_length = min(max_length, positions)
+
+    def for_answering(self) -> "TextEncoder":
+        pack([self.model.to(DEVICE)])
+        return self
 
     def encode(self, texts: Sequence[str], room: int | None = None) -> list[Encoded]:
         batch = self.tokenizer(list(texts), truncation=True, max_length=room or self.max_length)

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from gatelab.backends.local import scoring
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load, padded
+from gatelab.backends.local.packing import pack
 from gatelab.backends.local.prefix import after_prefix, prefix_limit
 from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.local.reach import sharing_limit
@@ -52,6 +53,7 @@ class TransformersBackend(Backend):
                 f"{weights.location} lacks weights that a language model needs, such as {min(report['missing_keys'])}. "
                 "Name a chat or text-generation model."
             )
+        pack([self.model])
         self.tokenizer = load(AutoTokenizer, weights)
         self.prompter = Prompter(self.tokenizer, self._encoder_decoder, thinking)
         self.streams, self.runtime = _BATCH_ROWS, f"transformers {transformers.__version__} in {dtype}"

@@ -20,6 +20,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
+# Or transformers would download compiled code for some layers, and run it.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 

@@ -12,6 +12,7 @@ from gatelab.backends.local.loading import DEVICE, ON_GPU
 from gatelab.store.errors import WorkError
 
 _TRIM_ABOVE = 0.85
+_ESTIMATES_ERROR = 1.1
 
 
 def gigabytes(size: float) -> str:
@@ -44,12 +45,13 @@ def release_free_memory(estimate: int, limit: int) -> None:
 
     Getting the pages back costs the next step time, so this waits until they are too many.
     """
-    if (
-        not ON_GPU
-        and in_use() > min(estimate, _TRIM_ABOVE * limit)
-        and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None))
-    ):
-        trim(0)
+    if not ON_GPU and in_use() > min(_ESTIMATES_ERROR * estimate, _TRIM_ABOVE * limit):
+        trim()
+
+
+def trim() -> None:
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
 
 
 def over_limit(limit: int, finding: str) -> WorkError:

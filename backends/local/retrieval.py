@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gatelab.backends.local.encoding import TextEncoder
-from gatelab.backends.local.loading import DEVICE
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend, Request, Sink, TimedSink
 from gatelab.store.corpus.chunks import Address
@@ -17,8 +16,7 @@ _POOLING = "1_Pooling/config.json"
 
 class Embedding:
     def __init__(self, weights: Weights) -> None:
-        self._encoder = TextEncoder(weights)
-        self._encoder.model.to(DEVICE)
+        self._encoder = TextEncoder(weights).for_answering()
         # A model that does not say how it pools takes the mean. One that does, and cannot be read, must not.
         pooling = weights.settings(_POOLING) if weights.has(_POOLING) else {"pooling_mode": "mean"}
         modes = {

@@ -1,6 +1,8 @@
 """LoRA training, and what becomes of the adapter."""
 
 import json
+import shutil
+from threading import get_ident
 from types import SimpleNamespace
 
 import peft
@@ -10,6 +12,7 @@ import torch
 import transformers
 
 from gatelab.backends.conversion.merge import merge_adapter
+from gatelab.backends.local.lora import training
 from gatelab.backends.local.lora.adapting import Tokens, adapted, summed_loss
 from gatelab.backends.local.lora.attention import IN_BLOCKS
 from gatelab.backends.local.lora.step import CHECKPOINT, Example, Job
@@ -102,6 +105,27 @@ def test_a_resumed_run_and_one_short_of_memory_end_as_an_unbroken_one(tiny, tmp_
     assert (steps[0] > 1, resumed[0].losses, tight[0].gradient_checkpointing) == (True, report.losses, True)
     torch.testing.assert_close(resumed[1], unbroken, rtol=0, atol=0)
     assert tight[0].losses == pytest.approx(report.losses, rel=0.01)
+
+
+@pytest.mark.parametrize(("dropout", "lanes"), [(0, 2), (0.1, 1)])
+def test_long_rows_take_two_lanes_where_that_is_repeatable(dropout, lanes, tiny, tmp_path, monkeypatch, two_threads):
+    config = shutil.copytree(tiny, tmp_path / "base") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"attention_dropout": dropout}))
+    threads, examples = set(), [pair._replace(text=f"{pair.text} {'word ' * 280}") for pair in PAIRS[:4]]
+    monkeypatch.setattr(training, "summed_loss", lambda *given: threads.add(get_ident()) or summed_loss(*given))
+
+    def run(name, **settings):
+        threads.clear()
+        return *trained(config.parent, tmp_path / name, examples=examples, batch_size=4, **settings), len(threads)
+
+    first, again, tight = run("first"), run("again"), run("tight", memory="1MB")
+    assert (first[2], tight[2]) == (lanes, 1)
+    torch.testing.assert_close(first[1], again[1], rtol=0, atol=0)
+    assert first[0].losses == pytest.approx(tight[0].losses, rel=0.002)
+
+
+def test_no_kernel_is_taken_from_the_hub(tiny):
+    assert not adapted(hub(str(tiny)), LoraSettings(), torch.float32).get_base_model().use_kernels
 
 
 def tiny_gemma4():

@@ -29,7 +29,7 @@ class EncoderUnit:
     def load(cls, folder: Path, branches: int, reads_options: bool, max_length: int) -> "EncoderUnit":
         unit = cls(Weights(str(folder), "", on_hub=False), branches, reads_options, max_length)
         unit.head.load_state_dict(load_file(folder / "head.safetensors"))
-        unit.encoder.model.to(DEVICE)
+        unit.encoder.for_answering()
         return unit
 
     def save(self, folder: Path) -> None:

@@ -11,11 +11,14 @@ from torch import nn
 from gatelab.backends.local import memory
 from gatelab.backends.local.decisions.encoder import EncoderUnit
 from gatelab.backends.local.decisions.footprint import measure_footprint
-from gatelab.backends.local.decisions.layers import FrozenBase, train_only_top
+from gatelab.backends.local.decisions.layers import FrozenBase, layer_stack, train_only_top
 from gatelab.backends.local.decisions.manifest import Link
+from gatelab.backends.local.decisions.optimizer import Optimizer
 from gatelab.backends.local.encoding import Encoded
+from gatelab.backends.local.learning import precision, share_of_rate
 from gatelab.backends.local.loading import DEVICE, ON_GPU
-from gatelab.backends.local.precision import WorkingCopies, clip_gradients, precision
+from gatelab.backends.local.packing import packed_for_training
+from gatelab.backends.local.rotary import quick_rotary
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Progress
 from gatelab.store.lab.training import EncoderSettings
@@ -77,6 +80,7 @@ def fit_encoder(
     except torch.OutOfMemoryError:
         raise memory.over_limit(limit, "Training ran out of GPU memory") from None
     print(f"Peak memory: {memory.gigabytes(link.memory_peak or 0)}.")
+    memory.trim()  # saving takes as much again of the page cache
     training.unit.save(folder)
     return predicted
 
@@ -107,43 +111,41 @@ class _Training:
         top_layers: int | None,
         progress: Progress,
     ) -> list[int]:
-        model = self.unit.encoder.model
+        encoder = self.unit.encoder
         steps_per_epoch = math.ceil(len(rows) / self._settings.batch_size)
         epochs = self._settings.epochs or min(max(_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
         total = epochs * steps_per_epoch
-        with ExitStack() as stack:
+        with quick_rotary(encoder.model), ExitStack() as stack:
             if top_layers:
                 progress(0, total, "running the frozen layers")
-                self._frozen = FrozenBase(self.unit.encoder, top_layers)
-                with precision():
+                self._frozen = FrozenBase(encoder, top_layers)
+                # Their packed copies must fit into the room that the optimizer takes later.
+                with packed_for_training(layer_stack(encoder.model)[:-top_layers][: 3 * top_layers]):
                     self._frozen.run_once(rows)
                 stack.enter_context(self._frozen.replaying())
-            optimizer, schedule = self._optimizer(total)
-            copies = stack.enter_context(WorkingCopies(model))
-            model.train()
-            for epoch in range(epochs):
-                if epoch and self.unit.reads_options and not top_layers:
-                    rows = self.encode(texts, branches)
-                losses = []
-                for step, batch in enumerate(self._batches(rows), epoch * steps_per_epoch + 1):
-                    wanted = torch.tensor([labels[index] for index in batch], device=DEVICE)
-                    loss = nn.functional.cross_entropy(self._logits(rows, batch), wanted)
-                    loss.backward()
-                    clip_gradients(weight for group in optimizer.param_groups for weight in group["params"])
-                    optimizer.step()
-                    copies.refresh()
-                    model.zero_grad()
-                    self.unit.head.zero_grad()
-                    schedule.step()
-                    losses.append(loss.item())
-                    progress(step, total, f"epoch {epoch + 1} of {epochs}, loss {losses[-1]:.4f}")
-                print(f"Epoch {epoch + 1}: loss {sum(losses) / len(losses):.4f}", flush=True)
-            model.eval()
-            predicted: dict[int, int] = {}
-            with torch.no_grad():
-                for batch in self._batches(rows):
-                    predicted.update(zip(batch, self._logits(rows, batch).argmax(-1).tolist(), strict=True))
-        return [predicted[index] for index in range(len(rows))]
+            encoder.model.train()
+            with self._optimizer() as optimizer:
+                for epoch in range(epochs):
+                    if epoch and self.unit.reads_options and not top_layers:
+                        rows = self.encode(texts, branches)
+                    losses = []
+                    for step, batch in enumerate(self._batches(rows), epoch * steps_per_epoch):
+                        wanted = torch.tensor([labels[index] for index in batch], device=DEVICE)
+                        loss = nn.functional.cross_entropy(self._logits(rows, batch), wanted)
+                        loss.backward()
+                        optimizer.step(share_of_rate(step, total, _WARM_UP))
+                        losses.append(loss.item())
+                        progress(step + 1, total, f"epoch {epoch + 1} of {epochs}, loss {losses[-1]:.4f}")
+                    print(f"Epoch {epoch + 1}: loss {sum(losses) / len(losses):.4f}", flush=True)
+            encoder.model.eval()
+            return self._answers(rows, top_layers)
+
+    def _answers(self, rows: list[Encoded], top_layers: int | None) -> list[int]:
+        encoder, answers = self.unit.encoder, dict[int, int]()
+        with packed_for_training(layer_stack(encoder.model)[-(top_layers or 0) :]):
+            for batch in encoder.batches(rows):
+                answers.update(zip(batch, self._logits(rows, batch).argmax(-1).tolist(), strict=True))
+        return [answers[index] for index in range(len(rows))]
 
     def _logits(self, rows: list[Encoded], batch: list[int]) -> torch.Tensor:
         if self._frozen:
@@ -151,17 +153,10 @@ class _Training:
         with precision():
             return self.unit.logits([rows[index] for index in batch])
 
-    def _optimizer(self, total: int) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LambdaLR]:
-        trained = [parameter for parameter in self.unit.encoder.model.parameters() if parameter.requires_grad]
+    def _optimizer(self) -> Optimizer:
         rate = _RATE_TIMES_WIDTH / self.unit.head.in_features * (_TOP_LAYERS_FACTOR if self._frozen else 1)
-        groups = [
-            {"params": trained, "lr": self._settings.learning_rate or rate},
-            {"params": list(self.unit.head.parameters()), "lr": _HEAD_RATE},
-        ]
-        optimizer = torch.optim.AdamW(groups, fused=True)
-        warm = math.ceil(_WARM_UP * total)
-        return optimizer, torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / warm, (total - step) / max(total - warm, 1))
+        return Optimizer(
+            [(self.unit.encoder.model, self._settings.learning_rate or rate), (self.unit.head, _HEAD_RATE)]
         )
 
     def _batches(self, rows: list[Encoded]) -> list[list[int]]:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from gatelab.backends.local.decisions.encoder import EncoderUnit
 from gatelab.backends.local.decisions.layers import layer_stack, train_only_top
 from gatelab.backends.local.encoding import Encoded
+from gatelab.backends.local.learning import precision
 from gatelab.backends.local.loading import ON_GPU
 from gatelab.backends.local.memory import saved_for_backward
-from gatelab.backends.local.precision import precision
 
 # What the allocator holds beyond live tensors, and the kernels' own workspaces.
 _WEIGHT_SLACK = 1.1

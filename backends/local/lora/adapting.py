@@ -14,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from gatelab.backends.conversion.merge import own_class
 from gatelab.backends.local.loading import DEVICE, ON_GPU, load, padded
 from gatelab.backends.local.lora.attention import IN_BLOCKS
+from gatelab.backends.local.lora.lean import make_lean
 from gatelab.backends.local.prefix import prefix_limit
 from gatelab.backends.machine.weights import Weights
 from gatelab.store.errors import LabError, suggest
@@ -56,8 +57,10 @@ def adapted(base: Weights, settings: LoraSettings, dtype: torch.dtype) -> Any:
         target_modules=text_layers(model, settings.modules),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
     )
-    if not ON_GPU and prefix_limit(model):
-        model.set_attn_implementation(IN_BLOCKS)
+    if not ON_GPU:
+        make_lean(model)
+        if prefix_limit(model):
+            model.set_attn_implementation(IN_BLOCKS)
     # Given a slice of the positions, torch would copy the whole of a frozen output layer for each pass.
     model.get_output_embeddings().register_forward_pre_hook(
         lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format)

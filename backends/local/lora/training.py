@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,16 @@ import torch
 from transformers import AutoTokenizer
 
 from gatelab.backends.local import memory
+from gatelab.backends.local.learning import clipping_divisor, precision, share_of_rate
 from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load
 from gatelab.backends.local.lora.adapting import Tokens, adapted, completion_logits, summed_loss
+from gatelab.backends.local.lora.lanes import Lanes, Pass
 from gatelab.backends.local.lora.step import CHECKPOINT, Job, Trained
-from gatelab.backends.local.precision import clip_gradients, precision
 from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.machine.cards import best_dtype
 from gatelab.backends.protocol import Frame, Progress, Request
 from gatelab.store.errors import LabError, WorkError
-from gatelab.store.files import write_whole
+from gatelab.store.files import staged_file
 from gatelab.store.records import Option
 
 # Short rows share a pass. On a CPU, padding soon costs more than that saves.
@@ -89,14 +91,19 @@ class _Run:
         self._checkpoint = job.checkpoints / CHECKPOINT
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._optimizer = torch.optim.AdamW(self._weights.values(), weight_decay=0, fused=True)
+        # Before any pass, which could leave in the model what cannot be copied.
+        self._lanes = Lanes(model) if not ON_GPU and torch.get_num_threads() > 1 else None
 
-    def _passes(self, rows: list[Tokens]) -> list[list[Tokens]]:
+    def _passes(self, rows: list[Tokens]) -> list[Pass]:
         batches = batches_by_length([row.size for row in rows], _PASS_TOKENS, len(rows))
         return [[rows[index] for index in batch] for batch in batches]
 
     def fit_into_memory(self) -> None:
-        """Checkpointing costs a third more time, so it is on only if what the backward pass keeps would not fit."""
-        longest = max(self._rows, key=lambda row: row.size)
+        """Checkpointing costs a third more time, so it is on only if what the backward pass keeps would not fit.
+
+        Two lanes need room for two passes.
+        """
+        longest, draws = max(self._rows, key=lambda row: row.size), torch.get_rng_state()
 
         def kept_for(tokens: int) -> int:
             probe = Tokens((longest.prompt * tokens)[:tokens], longest.completion[:1])
@@ -113,6 +120,9 @@ class _Run:
         size = memory.card_size() if ON_GPU else held + psutil.virtual_memory().available
         if held + needed > (limit := self._settings.memory or size):
             self._checkpoint_gradients(f"it would take {memory.gigabytes(held + needed)} of {memory.gigabytes(limit)}")
+        # Lanes would take turns at a base's dropout in no fixed order.
+        if held + 2 * needed > limit or not torch.equal(draws, torch.get_rng_state()):
+            self._lanes = None
 
     def _checkpoint_gradients(self, reason: str) -> None:
         print(f"Gradient checkpointing is on, since without it {reason}.", flush=True)
@@ -121,11 +131,11 @@ class _Run:
 
     def to_the_end(self, progress: Progress) -> None:
         settings, total = self._settings, self._settings.epochs * self.steps_per_epoch
-        warm, due = math.ceil(_WARM_UP * total), 0.0
+        due = 0.0
         for step in range(len(self.losses), total):
             started, (epoch, within) = time.monotonic(), divmod(step, self.steps_per_epoch)
             order = random.Random(f"{settings.seed} {epoch}").sample(self._rows, len(self._rows))
-            rate = settings.learning_rate * min((step + 1) / warm, (total - step) / max(total - warm, 1))
+            rate = settings.learning_rate * share_of_rate(step, total, _WARM_UP)
             self.losses.append(
                 loss := self._step(order[within * settings.batch_size :][: settings.batch_size], step, rate)
             )
@@ -143,7 +153,8 @@ class _Run:
             if self.checkpoints_gradients:
                 raise WorkError("Training ran out of GPU memory, even with gradient checkpointing. Lower `max_length`.")
             self._checkpoint_gradients("the GPU ran out of memory")
-        clip_gradients(self._weights.values())
+        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        torch._foreach_div_(gradients, clipping_divisor(gradients))
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
         return loss
@@ -152,23 +163,29 @@ class _Run:
         """Return the mean loss of a completion's token, or None for lack of memory."""
         torch.manual_seed(self._settings.seed * 1_000_003 + step)  # for a base that has dropout
         self._optimizer.zero_grad()
-        tokens, total = sum(len(row.completion) for row in batch), 0.0
-        try:
-            for rows in self._passes(batch):
+        tokens, passes = sum(len(row.completion) for row in batch), self._passes(batch)
+
+        def backward(model: Any, own: Sequence[Pass]) -> float:
+            total = 0.0
+            for rows in own:
                 with precision():
-                    loss = summed_loss(self._model, rows) / tokens
+                    loss = summed_loss(model, rows) / tokens
                 loss.backward()
                 total += loss.item()
+            return total
+
+        try:
+            return self._lanes.share(backward, passes) if self._lanes else backward(self._model, passes)
         except torch.OutOfMemoryError:
             return None
-        return total
 
     def _save(self) -> None:
         tensors = {f"weight {name}": weight.detach() for name, weight in self._weights.items()}
         for number, state in self._optimizer.state_dict()["state"].items():
             tensors |= {f"{key} {number}": value for key, value in state.items()}
         progress = json.dumps({"losses": self.losses, "seconds": self.seconds})
-        write_whole(self._checkpoint, safetensors.torch.save(tensors, {"progress": progress}))
+        with staged_file(self._checkpoint) as staging:
+            safetensors.torch.save_file(tensors, staging, {"progress": progress})
 
     def resume(self) -> None:
         if not self._checkpoint.exists():

@@ -1,0 +1,56 @@
+"""On a CPU, keeps linear layers' weights in the order in which oneDNN multiplies them.
+
+torch reorders them for each product instead, which takes a third of the time when there are few rows. In fp32 it would
+use MKL, which on an AMD processor is half as fast.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from gatelab.backends.local.learning import precision
+from gatelab.backends.local.loading import ON_GPU
+from gatelab.backends.machine.cards import best_dtype
+
+_ON_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
+# These are copies, since some architectures read a layer's weight themselves.
+_MOST_OF_FREE_MEMORY = 0.25
+
+
+@torch.no_grad()
+def pack(modules: Iterable[nn.Module], dtype: torch.dtype | None = None) -> None:
+    """From now on their layers give no gradients, and ignore changes to their weights."""
+    if ON_GPU or not _ON_X86:
+        return
+    room = _MOST_OF_FREE_MEMORY * psutil.virtual_memory().available
+    for layer in _linear_layers(modules):
+        own = dtype or layer.weight.dtype
+        room -= layer.weight.numel() * own.itemsize
+        if room > 0 and own in (torch.float32, getattr(torch, best_dtype())):
+            weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(own))
+            vars(layer)["forward"] = partial(_product, weight, None if layer.bias is None else layer.bias.to(own))
+
+
+@contextmanager
+def packed_for_training(modules: Sequence[nn.Module]) -> Iterator[None]:
+    """For a training's passes without gradients, which are in its precision."""
+    pack(modules, getattr(torch, best_dtype()))
+    try:
+        with torch.no_grad(), precision():
+            yield
+    finally:
+        for layer in _linear_layers(modules):
+            vars(layer).pop("forward", None)
+
+
+def _linear_layers(modules: Iterable[nn.Module]) -> list[nn.Linear]:
+    return [layer for module in modules for layer in module.modules() if type(layer) is nn.Linear]
+
+
+def _product(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(inputs.to(weight.dtype), weight, bias, "none", [], "")
+    return output
