@@ -29,6 +29,11 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
 
 
+def keep_more_kernels() -> None:
+    """For short rows, whose shapes do come again. It counts only before the first product."""
+    os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "256"
+
+
 def load(loader: Any, weights: Weights, **options: Any) -> Any:
     """Call a transformers Auto class. Code that ships with a model is never run."""
     if loader is not transformers.AutoTokenizer:

@@ -4,9 +4,10 @@ torch reorders them for each product instead, which takes a third of the time wh
 use MKL, which on an AMD processor is half as fast.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeGuard
 
 import psutil
 import torch
@@ -22,33 +23,38 @@ _MOST_OF_FREE_MEMORY = 0.25
 
 
 @torch.no_grad()
-def pack(modules: Iterable[nn.Module], dtype: torch.dtype | None = None) -> None:
-    """From now on their layers give no gradients, and ignore changes to their weights."""
+def pack(modules: Iterable[nn.Module], dtype: torch.dtype | None = None) -> list[nn.Linear]:
+    """Return the layers that are packed. They give no gradients, and ignore changes to their weights."""
     if ON_GPU or not _ON_X86:
-        return
-    room = _MOST_OF_FREE_MEMORY * psutil.virtual_memory().available
-    for layer in _linear_layers(modules):
-        own = dtype or layer.weight.dtype
-        room -= layer.weight.numel() * own.itemsize
+        return []
+    room, packed = _MOST_OF_FREE_MEMORY * psutil.virtual_memory().available, []
+    for layer in (layer for module in modules for layer in module.modules() if _is_plain(layer)):
+        weight, bias = layer.weight, layer.bias
+        own = dtype or weight.dtype
+        room -= weight.numel() * own.itemsize
         if room > 0 and own in (torch.float32, getattr(torch, best_dtype())):
-            weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(own))
-            vars(layer)["forward"] = partial(_product, weight, None if layer.bias is None else layer.bias.to(own))
+            ordered = torch.ops.mkldnn._reorder_linear_weight(weight.to(own))
+            vars(layer)["forward"] = partial(_product, ordered, None if bias is None else bias.to(own))
+            packed.append(layer)
+    return packed
 
 
 @contextmanager
-def packed_for_training(modules: Sequence[nn.Module]) -> Iterator[None]:
+def packed_for_training(modules: Iterable[nn.Module]) -> Iterator[None]:
     """For a training's passes without gradients, which are in its precision."""
-    pack(modules, getattr(torch, best_dtype()))
+    layers = pack(modules, getattr(torch, best_dtype()))
     try:
         with torch.no_grad(), precision():
             yield
     finally:
-        for layer in _linear_layers(modules):
-            vars(layer).pop("forward", None)
+        for layer in layers:
+            del vars(layer)["forward"]
 
 
-def _linear_layers(modules: Iterable[nn.Module]) -> list[nn.Linear]:
-    return [layer for module in modules for layer in module.modules() if type(layer) is nn.Linear]
+def _is_plain(layer: nn.Module) -> TypeGuard[nn.Linear]:
+    """Quantisers give a layer a class, a forward or a weight of their own."""
+    untouched = type(layer) is nn.Linear and "forward" not in vars(layer)
+    return untouched and type(getattr(layer, "weight", None)) is nn.Parameter
 
 
 def _product(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from gatelab.store.db.jobs import Job
 
 _SAFE_TO_STORE = (
     *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"),
-    *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "XDG_CACHE_HOME"),
+    *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "USE_HUB_KERNELS", "XDG_CACHE_HOME"),
     *("KUBECONFIG", "CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "DOCKER_CONTEXT"),
 )
 _NEEDS = "needs the environment variable "

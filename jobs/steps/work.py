@@ -10,6 +10,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from gatelab.backends.machine.artifacts import require_as_made
+from gatelab.backends.machine.garbage import collect_in_full_seldom
 from gatelab.backends.protocol import Request
 from gatelab.jobs.plan.book import NOTHING, Book, Need, Work
 from gatelab.jobs.plan.experiment import Experiment
@@ -89,6 +90,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    collect_in_full_seldom()
     status = main()
     sys.stdout.flush()
     # Tearing torch down takes a second, and all is committed.

@@ -40,6 +40,14 @@ def test_packed_layers_give_the_same_output(shape):
     torch.testing.assert_close(model(inputs), plain)
 
 
+def test_a_quantisers_layers_are_not_packed():
+    layers = [nn.Linear(8, 4) for _ in range(3)]
+    layers[0].forward = lambda inputs: inputs.round()
+    del layers[1].weight
+    layers[2].weight = nn.Parameter(torch.ones(4, 8, dtype=torch.int8), requires_grad=False)
+    assert pack(layers) == []
+
+
 def test_layers_learn_again_after_a_packed_pass():
     layer, inputs = nn.Linear(8, 4), torch.randn(5, 8)
     with packed_for_training([layer]):

@@ -16,7 +16,7 @@ from gatelab.backends.local.decisions.manifest import Link
 from gatelab.backends.local.decisions.optimizer import Optimizer
 from gatelab.backends.local.encoding import Encoded
 from gatelab.backends.local.learning import precision, share_of_rate
-from gatelab.backends.local.loading import DEVICE, ON_GPU
+from gatelab.backends.local.loading import DEVICE, ON_GPU, keep_more_kernels
 from gatelab.backends.local.packing import packed_for_training
 from gatelab.backends.local.rotary import quick_rotary
 from gatelab.backends.machine.weights import Weights
@@ -57,6 +57,7 @@ def fit_encoder(
         rows = training.encode(texts, branches)
         if not ON_GPU and all(len(row.tokens) <= _SHORT_ROW for row in rows):
             training.unit.encoder.model.set_attn_implementation("eager")
+            keep_more_kernels()
         footprint = measure_footprint(training.unit, rows, settings.batch_size, baseline)
         top_layers = min(settings.top_layers, footprint.layers) if settings.top_layers else footprint.most_layers(limit)
         link.layers_trained, link.memory_estimate = top_layers, footprint.peak(top_layers)

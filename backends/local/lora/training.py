@@ -92,7 +92,7 @@ class _Run:
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._optimizer = torch.optim.AdamW(self._weights.values(), weight_decay=0, fused=True)
         # Before any pass, which could leave in the model what cannot be copied.
-        self._lanes = Lanes(model) if not ON_GPU and torch.get_num_threads() > 1 else None
+        self._lanes = Lanes(model) if not ON_GPU and torch.get_num_threads() % 2 == 0 else None
 
     def _passes(self, rows: list[Tokens]) -> list[Pass]:
         batches = batches_by_length([row.size for row in rows], _PASS_TOKENS, len(rows))
