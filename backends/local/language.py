@@ -16,6 +16,7 @@ from gatelab.backends.local.packing import pack
 from gatelab.backends.local.prefix import after_prefix, prefix_limit
 from gatelab.backends.local.prompting import Prompter
 from gatelab.backends.local.reach import sharing_limit
+from gatelab.backends.local.thinning import write_thinning
 from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, TimedSink, Timing
 from gatelab.backends.replies import TOO_LONG
@@ -148,18 +149,23 @@ class TransformersBackend(Backend):
         inputs = self._padded([put.tokens[shared:] for put in prompts])
         if shared:
             inputs["position_ids"] = inputs["attention_mask"].cumsum(-1) + shared - 1
-        sampling: dict[str, Any] = {"do_sample": False}
-        if decoding.temperature > 0:
-            torch.manual_seed(decoding.seed)
-            sampling = {"do_sample": True, "temperature": decoding.temperature, "top_p": decoding.top_p, "top_k": 0}
-        output = self.model.generate(**inputs, max_new_tokens=decoding.max_tokens, **sampling)
         replies = []
-        written = output[:, 1 if self._encoder_decoder else inputs["input_ids"].shape[1] :].tolist()
-        for (index, rendered, prompt), tokens in zip(prompts, written, strict=True):
+        for (index, rendered, prompt), tokens in zip(prompts, self._written(inputs, shared, decoding), strict=True):
             end = next((position for position, token in enumerate(tokens) if token in self._ends), None)
             reply = self.prompter.reply(rendered, self.tokenizer.decode(tokens[:end]), cut_off=end is None)
             replies.append((index, replace(reply, tokens_in=len(prompt), tokens_out=len(tokens[:end]))))
         return replies
+
+    def _written(self, inputs: dict[str, torch.Tensor], shared: int, decoding: Decoding) -> list[list[int]]:
+        sampling: dict[str, Any] = {"do_sample": False}
+        length = inputs["input_ids"].shape[1]
+        if decoding.temperature > 0:  # a row's draws would depend on when the others end, if those were shed
+            torch.manual_seed(decoding.seed)
+            sampling = {"do_sample": True, "temperature": decoding.temperature, "top_p": decoding.top_p, "top_k": 0}
+        elif not self._encoder_decoder and shared + length + decoding.max_tokens <= sharing_limit(self.model):
+            return write_thinning(self.model, inputs, decoding.max_tokens)
+        output = self.model.generate(**inputs, max_new_tokens=decoding.max_tokens, **sampling)
+        return list(output[:, 1 if self._encoder_decoder else length :].tolist())
 
     def _padded(self, prompts: list[list[int]]) -> dict[str, torch.Tensor]:
         return padded(prompts, self._pad, "right" if self._encoder_decoder else "left")

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Iterator, Sequence
+from inspect import signature
 from typing import Any
 
 import torch
@@ -45,6 +46,11 @@ def load(loader: Any, weights: Weights, **options: Any) -> Any:
             f"Cannot load {weights.location}: {str(error).strip().splitlines()[0]} "
             "Check that it is a whole transformers checkpoint of the right kind."
         ) from error
+
+
+def cache_name(model: Any) -> str:
+    """It depends on the release of transformers."""
+    return "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
 
 
 def batches_by_length(lengths: Sequence[int], tokens: int, rows: int) -> Iterator[list[int]]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 
 from gatelab.backends.local.branches import along_branches
-from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, padded
+from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, cache_name, padded
 from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.local.reach import FULL, SLIDING, sliding_layers
 
@@ -124,8 +124,6 @@ def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int | None
     In sorted order a prompt shares most with the one before it, so only that one's path is kept between passes.
     """
     cache: Any = DynamicCache()
-    # Its name depends on the release of transformers.
-    cache_argument = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
     tree, window = _Tree([]), max(sliding_layers(model).values(), default=None)
     sparse = not ON_GPU and model.config._attn_implementation == "sdpa"
     pass_tokens = pass_tokens or (_PASS_TOKENS if sparse else _DENSE_PASS_TOKENS)
@@ -140,7 +138,7 @@ def score_as_tree(model: Any, prompts: Sequence[Prompt], pass_tokens: int | None
                 attention_mask=tree.mask(model.dtype, window),
                 use_cache=True,
                 logits_to_keep=torch.tensor(tree.reads, device=DEVICE),
-                **{cache_argument: cache},
+                **{cache_name(model): cache},
             )
             logits = iter(output.logits[0].tolist())
             yield [head.read(scored, logits) for scored in tree.prompts]

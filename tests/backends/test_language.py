@@ -1,7 +1,8 @@
 """The transformers backend, on a real model and on tiny random ones of other architectures."""
 
 import random
-from itertools import permutations
+from contextlib import nullcontext
+from itertools import permutations, takewhile
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from gatelab.backends.local.language import TransformersBackend
 from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.local.prefix import after_prefix, prefix_limit
 from gatelab.backends.local.reach import sharing_limit
+from gatelab.backends.local.thinning import write_thinning
 from gatelab.backends.machine.weights import Weights, resolve_language_weights, resolve_weights
 from gatelab.backends.protocol import Decoding, Frame, Request
 from gatelab.store.errors import LabError
@@ -165,6 +167,27 @@ def test_a_shared_prefix_is_used_only_where_it_equals_the_plain_path(kind, setti
         with after_prefix(model, prefix):
             found = model.generate(**inputs, position_ids=inputs["attention_mask"].cumsum(-1) + 11, **written)
         assert torch.allclose(torch.stack(found.logits, 1), torch.stack(plain), atol=1e-3)
+
+
+@architectures
+@pytest.mark.parametrize("prefix", [[], [9] * 5], ids=["alone", "after a prefix"])
+@torch.inference_mode()
+def test_a_batch_that_sheds_its_finished_rows_writes_the_same(kind, settings, limit, prefix):
+    model, generator, sizes = random_model(kind, settings), random.Random(0), []
+    if (prefix_limit(model) if prefix else limit) < 40:
+        pytest.skip("it takes the plain path")
+    model.generation_config = transformers.GenerationConfig(pad_token_id=0)
+    inputs = language.padded([generator.choices(range(3, 64), k=1 + row) for row in range(12)], 0, "left")
+    if prefix:
+        inputs["position_ids"] = inputs["attention_mask"].cumsum(-1) + len(prefix) - 1
+    with after_prefix(model, prefix) if prefix else nullcontext():
+        plain = model.generate(**inputs, max_new_tokens=20)[:, 12:].tolist()
+        ends = model.generation_config.eos_token_id = [row[at] for at, row in enumerate(plain[:6])]
+        model.get_input_embeddings().register_forward_hook(lambda _, given, __: sizes.append(len(given[0])))
+        found = write_thinning(model, inputs, 20)
+    own, wanted = ([list(takewhile(lambda token: token not in ends, row)) for row in rows] for rows in (found, plain))
+    assert own == wanted
+    assert sizes[0] == 12 > sizes[-1]
 
 
 def test_prompts_that_share_a_system_prompt_get_what_each_would_alone(smollm):
