@@ -1,7 +1,7 @@
 """On a CPU, keeps linear layers' weights in the order in which oneDNN multiplies them.
 
 torch reorders them for each product instead, which takes a third of the time when there are few rows. In fp32 it would
-use MKL, which on an AMD processor is half as fast.
+use MKL, which is half as fast on an AMD processor with AVX-512.
 """
 
 from collections.abc import Iterable, Iterator
