@@ -29,4 +29,6 @@ def explained(error: OSError | sqlite3.Error, place: Path | str = "the lab's fol
 
 def in_brief(error: Exception, place: Path | str) -> str:
     """For an error whose traceback goes to a log."""
+    if f"(os error {errno.ENOSPC})" in str(error):  # from a library in Rust, such as safetensors
+        error = OSError(errno.ENOSPC, str(error))
     return explained(error, place) if isinstance(error, FAULTS) else f"{type(error).__name__}: {str(error)[:500]}"

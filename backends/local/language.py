@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -54,7 +55,8 @@ class TransformersBackend(Backend):
                 f"{weights.location} lacks weights that a language model needs, such as {min(report['missing_keys'])}. "
                 "Name a chat or text-generation model."
             )
-        pack([self.model])
+        # Not before a request: a bench comes first, and its memory and speed are those of the model as it is served.
+        self._pack_once = cache(partial(pack, [self.model]))
         self.tokenizer = load(AutoTokenizer, weights)
         self.prompter = Prompter(self.tokenizer, self._encoder_decoder, thinking)
         self.streams, self.runtime = _BATCH_ROWS, f"transformers {transformers.__version__} in {dtype}"
@@ -84,6 +86,7 @@ class TransformersBackend(Backend):
 
     @torch.inference_mode()
     def _choose(self, requests: Sequence[Request], sink: Sink) -> None:
+        self._pack_once()
         timed = TimedSink(sink)
         for chunk in self._tokenised(requests):
             prompts = []
@@ -110,6 +113,7 @@ class TransformersBackend(Backend):
 
     @torch.inference_mode()
     def _generate(self, requests: Sequence[Request], sink: Sink) -> None:
+        self._pack_once()
         timed = TimedSink(sink)
         for chunk in self._tokenised(requests):
             groups: dict[Decoding, list[_Put]] = {}

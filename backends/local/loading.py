@@ -14,15 +14,15 @@ from gatelab.backends.machine.weights import Weights
 from gatelab.store.errors import LabError
 
 # torch keeps a CPU kernel for each of its last 1,024 shapes, and batches of text seldom have the same one twice.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+_KERNELS_KEPT = "ONEDNN_PRIMITIVE_CACHE_CAPACITY"
+_USERS_OWN = os.environ.get(_KERNELS_KEPT)
+os.environ.setdefault(_KERNELS_KEPT, "64")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 # By default glibc hands a layer's activations back to the system, and the next layer faults the pages in again.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
-# Or transformers would download compiled code for some layers, and run it.
-os.environ.setdefault("USE_HUB_KERNELS", "NO")
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
@@ -32,7 +32,7 @@ ON_GPU = DEVICE.type == "cuda"
 
 def keep_more_kernels() -> None:
     """For short rows, whose shapes do come again. It counts only before the first product."""
-    os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "256"
+    os.environ[_KERNELS_KEPT] = _USERS_OWN or "256"
 
 
 def load(loader: Any, weights: Weights, **options: Any) -> Any:

@@ -190,6 +190,17 @@ def test_a_batch_that_sheds_its_finished_rows_writes_the_same(kind, settings, li
     assert sizes[0] == 12 > sizes[-1]
 
 
+def test_a_bench_gets_the_model_without_its_packed_copies(tiny, monkeypatch):
+    packed = []
+    monkeypatch.setattr(language, "pack", packed.extend)
+    backend = TransformersBackend(hub(str(tiny)), "float32")
+    backend.time(["Hello"], 2)
+    assert packed == []
+    for _ in range(2):
+        ask(backend, [Request(Frame(decoding=Decoding(max_tokens=2)), "Hello")])
+    assert packed == [backend.model]
+
+
 def test_prompts_that_share_a_system_prompt_get_what_each_would_alone(smollm):
     system = "You answer questions about geography, in one short sentence and without any preamble. " * 5
     frame = Frame(system=system, decoding=Decoding(max_tokens=6))

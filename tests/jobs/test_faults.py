@@ -109,6 +109,14 @@ def test_a_disk_that_fills_up_stops_the_work_which_goes_on_once_there_is_room(la
     assert times_asked(endpoint) == {1: 299, 2: 1}
 
 
+def test_a_checkpoint_that_does_not_fit_the_disk_says_so(lab, small_disk, tiny):
+    lab.table("rows.csv", [{"input": unlike(n), "target": "yes"} for n in range(4)])
+    lab.declare(ROWS, f'[train.t]\nkind = "lora"\nbase = "{tiny}"\ndata = "rows"\nrank = 1024')
+    shutil.copytree(lab.root, small_disk.root, dirs_exist_ok=True)
+    status, said = small_disk("train", "t")
+    assert (status, f"The disk that holds {lab.root} is full." in said) == (4, True), said
+
+
 def test_a_full_disk_leaves_no_half_of_a_new_lab_or_a_lock(lab, small_disk):
     decision_lab(lab)
     shutil.copytree(lab.root, small_disk.root, dirs_exist_ok=True)

@@ -124,6 +124,14 @@ def test_long_rows_take_two_lanes_where_that_is_repeatable(dropout, lanes, tiny,
     assert first[0].losses == pytest.approx(tight[0].losses, rel=0.002)
 
 
+@pytest.mark.parametrize(("words", "lanes"), [(1, True), (110, False)])
+def test_lanes_need_room_for_all_logits_of_a_pass(words, lanes, tiny, tmp_path, monkeypatch, capsys, two_threads):
+    monkeypatch.setattr(training.memory, "in_use", lambda: 0)
+    examples = [Example("", (), "Say it", " ".join(["word"] * words))] * 4
+    trained(tiny, tmp_path, examples=examples, batch_size=4, epochs=1, memory="400MB")
+    assert ("two at a time" in capsys.readouterr().out) == lanes
+
+
 def test_no_kernel_is_taken_from_the_hub(tiny):
     assert not adapted(hub(str(tiny)), LoraSettings(), torch.float32).get_base_model().use_kernels
 

@@ -113,20 +113,24 @@ class _Run:
         short, long = kept_for(_PROBE_TOKENS // 2), kept_for(_PROBE_TOKENS)
         in_a_pass = max(longest.size, min(_PASS_TOKENS, self._settings.batch_size * longest.size))
         activations = long + (long - short) / (_PROBE_TOKENS / 2) * in_a_pass
-        logits = 12 * self._model.config.get_text_config().vocab_size * max(len(row.completion) for row in self._rows)
+        together = min(self._settings.batch_size, in_a_pass // min(row.size for row in self._rows))
+        learned = min(in_a_pass, together * max(len(row.completion) for row in self._rows))
+        logits = 12 * self._model.config.get_text_config().vocab_size * learned
         needed = _SLACK * (activations + logits) + 3 * sum(weight.nbytes for weight in self._weights.values())
         held = torch.cuda.memory_reserved() if ON_GPU else memory.in_use()
         # A Spark's CUDA counts the page cache as taken, so its free figure is no guide.
         size = memory.card_size() if ON_GPU else held + psutil.virtual_memory().available
-        if held + needed > (limit := self._settings.memory or size):
+        if held + needed > (limit := min(self._settings.memory or size, size)):
             self._checkpoint_gradients(f"it would take {memory.gigabytes(held + needed)} of {memory.gigabytes(limit)}")
         # Lanes would take turns at a base's dropout in no fixed order.
         if held + 2 * needed > limit or not torch.equal(draws, torch.get_rng_state()):
             self._lanes = None
+        if self._lanes:
+            print("Passes of like size run two at a time.", flush=True)
 
     def _checkpoint_gradients(self, reason: str) -> None:
         print(f"Gradient checkpointing is on, since without it {reason}.", flush=True)
-        self.checkpoints_gradients = True
+        self.checkpoints_gradients, self._lanes = True, None
         self._model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
 
     def to_the_end(self, progress: Progress) -> None:
