@@ -223,16 +223,21 @@ clinc *args:
 soak *args:
     .venv/bin/pytest -m long tests/test_soak.py -s --timeout 0 --kills 200 "$@"
 
+# Under PYTHONDONTWRITEBYTECODE, each timed process would compile the source again. An installed package never does.
+[private]
+compiled:
+    @.venv/bin/python -m compileall -q console jobs backends store
+
 # Time gatelab beside its peers
-benchmark *args:
+benchmark *args: compiled
     .venv/bin/python benchmarks/versus/main.py "$@"
 
 # Time each feature at a usual size and at ten times it
-scale *args:
+scale *args: compiled
     @.venv/bin/python benchmarks/versus/scale.py "$@"
 
 # Measure the console's first paint, idle cost and keys, on a very large lab
-responsiveness *args:
+responsiveness *args: compiled
     @.venv/bin/python -P benchmarks/console.py "$@"
 
 # Make the README's screenshot from a real run of the demo, or of a lab that has run: screenshot [LAB_FOLDER]
