@@ -60,7 +60,7 @@ def test_the_table_of_commands_has_each_command_with_its_own_flags():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_command_line_and_recipe_that_a_page_shows_exists(page):
-    recipes = re.findall(r"(?m)^([\w-]+)(?: \*args)?:$", (ROOT / "justfile").read_text())
+    recipes = re.findall(r"(?m)^([\w-]+)(?: \*args)?:[\w ]*$", (ROOT / "justfile").read_text())
     for code in (line.partition("  #")[0] for line in code_in(PAGES[page])):
         for name, rest in re.findall(r"(?:^|&& |\$\()gatelab (?:-C \S+ )?([a-z]\w*)([^&|>]*)", code):
             assert flags_in(rest) <= flags_of(cli.commands[name]) | {"--help"}, code
