@@ -54,8 +54,10 @@ def test_the_loss_is_on_the_completion_and_its_end_token_alone(tiny):
     assert summed_loss(model, rows).item() == pytest.approx(plain, rel=1e-4)
 
 
-def test_the_gradients_are_those_of_plain_peft(tiny):
+@pytest.mark.parametrize("kernel", ["sdpa", IN_BLOCKS])
+def test_the_gradients_are_those_of_plain_peft(tiny, kernel):
     ours = adapted(hub(str(tiny)), LoraSettings(rank=4, alpha=12), torch.float32)
+    ours.set_attn_implementation(kernel)
     for name, weight in ours.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.02)

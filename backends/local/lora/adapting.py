@@ -59,7 +59,8 @@ def adapted(base: Weights, settings: LoraSettings, dtype: torch.dtype) -> Any:
     )
     if not ON_GPU:
         make_lean(model)
-        if prefix_limit(model):
+        # In fp32 torch's own kernel is as fast, and keeps no scores.
+        if dtype == torch.bfloat16 and prefix_limit(model):
             model.set_attn_implementation(IN_BLOCKS)
     # Given a slice of the positions, torch would copy the whole of a frozen output layer for each pass.
     model.get_output_embeddings().register_forward_pre_hook(

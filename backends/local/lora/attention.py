@@ -1,4 +1,4 @@
-"""Causal attention as plain matrix products, which train faster on a CPU than torch's fused kernel does."""
+"""Causal attention as plain matrix products, which train faster in bf16 on a CPU than torch's fused kernel does."""
 
 from typing import Any
 
