@@ -40,10 +40,11 @@ def choice(*names):
 
 
 def writes(backend):
-    named = replace(BRIEF, system="The user's cat is called Marigold.")
+    # In this wording no token is a close call, which rounding on another processor could turn.
+    named = replace(BRIEF, system="The cat is called Marigold.")
     questions = ["What is the capital of France? Answer briefly.", "What is the capital of Italy? Answer briefly."]
     paris, rome, name = ask(
-        backend, *(Request(BRIEF, text) for text in questions), Request(named, "What is my cat called? Answer briefly.")
+        backend, *(Request(BRIEF, text) for text in questions), Request(named, "What is the cat called?")
     )
     assert ("Paris" in paris.text, "Rome" in rome.text, "Marigold" in name.text) == (True, True, True)
     assert (paris.cause, paris.reasoning) == (None, None)
