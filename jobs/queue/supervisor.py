@@ -4,10 +4,11 @@ It inherits the job's lock and its leases, and so needs no worker once it has st
 """
 
 import os
-import select
 import signal
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,19 @@ from gatelab.backends.machine import processes
 
 _GRACE = 3.0
 _CANCEL_POLL = 0.1
+
+
+def _watch(pid: int) -> threading.Event:
+    """The child is left unreaped, so that its id stays its own. Portable builds of Python have no pidfd_open."""
+
+    def wait() -> None:
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        ended.set()
+
+    ended = threading.Event()
+    threading.Thread(target=wait, daemon=True).start()
+    return ended
 
 
 def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command: list[str]) -> None:
@@ -28,7 +42,7 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
         pass_fds=leases,
         preexec_fn=lambda: processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGKILL),
     )
-    ended = os.pidfd_open(work.pid)
+    ended = _watch(work.pid)
 
     # Imported while the work starts up.
     from gatelab.jobs.queue.client import wake_worker
@@ -40,7 +54,7 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
 
     folder = LabFolder(root)
     db = connect(folder)
-    while not select.select([ended], [], [], _CANCEL_POLL)[0]:
+    while not ended.wait(_CANCEL_POLL):
         # The work holds paths in the lab's old place, so after a move it starts again.
         if get_job(db, job_id).cancel or not folder.is_in_place:
             break
