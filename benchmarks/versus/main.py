@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from races import RACES, Race, probing
+from races import RACES, SMALL, Given, Race, probing
 from timing import Timed, install_peers
 
 from gatelab.backends.machine.cards import best_dtype, usable_cards
@@ -67,7 +67,7 @@ def rerun(scratch: Path, repeats: int) -> bool:
     return all(card == cards[0] for card in cards)
 
 
-def main(names: list[str], repeats: int, seed: int) -> int:
+def main(names: list[str], repeats: int, seed: int, model: str) -> int:
     if unknown := set(names) - {*RACES, "rerun"}:
         raise SystemExit(f"There is no {min(unknown)}. Choose from: {', '.join(RACES)}, rerun.")
     if names != ["rerun"]:
@@ -79,7 +79,7 @@ def main(names: list[str], repeats: int, seed: int) -> int:
             if name == "rerun":
                 agreed.append(rerun(Path(folder), repeats))
                 continue
-            with RACES[name](Path(folder), seed) as race:
+            with RACES[name](Path(folder), Given(seed, model)) as race:
                 agreed.append(hold(race, repeats))
     return int(not all(agreed))
 
@@ -90,4 +90,5 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help=f"Of {', '.join(RACES)} and rerun. By default, all.")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="Draws other rows.")
+    parser.add_argument("--model", default=SMALL, help="The language model in process: a hub name or a whole path.")
     sys.exit(main(**vars(parser.parse_args())))

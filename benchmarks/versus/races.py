@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import workloads
 from serving import instant_endpoint, serving
@@ -27,6 +27,14 @@ from gatelab.store.db.runs import latest_run
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "answerdotai/ModernBERT-base"
+# A GPU gets more rows, and its peers larger batches.
+ON_GPU = usable_cards()[0].id != CPU
+
+
+class Given(NamedTuple):
+    seed: int
+    model: str
+    """The language model of the races in process."""
 
 
 @dataclass
@@ -45,10 +53,7 @@ class Race:
 
 
 def _on_this_machine(weights: str) -> dict[str, str]:
-    device, kernel = (
-        "cpu" if usable_cards()[0].id == CPU else "cuda",
-        find_spec("gatelab.backends.local.lora.attention"),
-    )
+    device, kernel = "cuda" if ON_GPU else "cpu", find_spec("gatelab.backends.local.lora.attention")
     return {"weights": weights, "dtype": best_dtype(), "device": device, "gatelabs_attention": kernel.origin}
 
 
@@ -106,10 +111,13 @@ def _choice_suite(
 
 
 @contextmanager
-def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]:
-    weights = workloads.fetched(SMALL)
+def choices(scratch: Path, given: Given, described: bool = False) -> Iterator[Race]:
+    weights = workloads.fetched(given.model)
     ours, job = _choice_suite(
-        scratch, {"backend": "transformers", "weights": SMALL}, workloads.requests(60, seed), described
+        scratch,
+        {"backend": "transformers", "weights": given.model},
+        workloads.requests(540 if ON_GPU else 60, given.seed),
+        described,
     )
 
     def compare(own: list[Any], theirs: list[dict[str, float]]) -> tuple[bool, str]:
@@ -121,7 +129,8 @@ def choices(scratch: Path, seed: int, described: bool = False) -> Iterator[Race]
         return gap < 0.02 and same > 0.9, f"{same:.0%} of the answers are the same; probabilities differ by {gap:.3f}"
 
     job |= _on_this_machine(weights)
-    kernels = [*product(("sdpa", "eager"), (4, 16)), *[("causal_in_blocks", 4)] * (job["device"] == "cpu")]
+    kernels = [*product(("sdpa", "eager"), (4, 16)), ("causal_in_blocks", 4)]
+    kernels = [("sdpa", 64), ("sdpa", 256)] if ON_GPU else kernels
     settings = [{"attn_implementation": kernel, "batch_size": size} for kernel, size in kernels]
     theirs = _tried("lm-eval", "lm_eval", job, *settings)
     title = f"A choice suite in all six orders, in process{', with no instructions to share' * described}"
@@ -138,7 +147,7 @@ def probing(scratch: Path, count: int) -> Iterator[tuple[Callable[[], Lab], dict
 
 
 @contextmanager
-def probes(scratch: Path, _seed: int) -> Iterator[Race]:
+def probes(scratch: Path, _given: Given) -> Iterator[Race]:
     def compare(report: dict[str, Any], theirs: float) -> tuple[bool, str]:
         matched = report["gates"]["g"]["candidates"]["m"]["counts"]["s"]["match"]
         return matched == theirs, f"{matched:,} and {theirs:,.0f} answers match"
@@ -151,29 +160,35 @@ def probes(scratch: Path, _seed: int) -> Iterator[Race]:
 
 
 @contextmanager
-def lora(scratch: Path, seed: int) -> Iterator[Race]:
-    rows, recipe = workloads.assessments(16, seed), {"rank": 32, "epochs": 2, "batch_size": 4, "learning_rate": 2e-4}
+def lora(scratch: Path, given: Given) -> Iterator[Race]:
+    rows, recipe = (
+        workloads.assessments(64 if ON_GPU else 16, given.seed),
+        {"rank": 32, "epochs": 2, "batch_size": 4, "learning_rate": 2e-4},
+    )
 
     def ours() -> Timed:
-        timed = Lab(scratch, {"train": {"t": {"kind": "lora", "base": SMALL, "data": "rows", **recipe}}}, rows).run(
-            "run"
-        )
+        timed = Lab(
+            scratch, {"train": {"t": {"kind": "lora", "base": given.model, "data": "rows", **recipe}}}, rows
+        ).run("run")
         report = timed.result["train"]["t"]["lora"]
         return replace(timed, result=report["loss_by_epoch"][-1], memory=report["memory_peak"])
 
     def compare(own: float, theirs: float) -> tuple[bool, str]:
         return abs(own / theirs - 1) < 0.05, f"the last epoch's loss is {own:.3f} against {theirs:.3f}"
 
-    job = {"rows": rows, **recipe, **_on_this_machine(workloads.fetched(SMALL))}
-    kernels = [("sdpa", 1), ("sdpa", 4), ("eager", 1), *[("causal_in_blocks", 1)] * (job["device"] == "cpu")]
+    job = {"rows": rows, **recipe, **_on_this_machine(workloads.fetched(given.model))}
+    kernels = [("sdpa", 1), ("sdpa", 4), ("eager", 1), ("causal_in_blocks", 1)]
+    kernels = [("sdpa", 4), ("eager", 4)] if ON_GPU else kernels
     settings = [{"attention": kernel, "rows_a_pass": size} for kernel, size in kernels]
     title = "LoRA with long evidence and short completions"
     yield Race(title, 2, 3, ours, _tried("TRL", "trl", job, *settings), compare, memory=True)
 
 
 @contextmanager
-def encoder(scratch: Path, seed: int) -> Iterator[Race]:
-    rows = [row | {"split": "train" if at < 384 else "dev"} for at, row in enumerate(workloads.requests(540, seed))]
+def encoder(scratch: Path, given: Given) -> Iterator[Race]:
+    rows = [
+        row | {"split": "train" if at < 384 else "dev"} for at, row in enumerate(workloads.requests(540, given.seed))
+    ]
     recipe = {"top_layers": 6, "epochs": 4, "batch_size": 16, "learning_rate": 2e-4}
     training = {"kind": "encoder", "base": ENCODER, "data": "rows:train", "choice": "mode", **recipe}
     tables = {
@@ -198,10 +213,10 @@ def encoder(scratch: Path, seed: int) -> Iterator[Race]:
 
 
 @contextmanager
-def server(scratch: Path, seed: int) -> Iterator[Race]:
+def server(scratch: Path, given: Given) -> Iterator[Race]:
     if not (program := shutil.which("llama-server")):
         raise SystemExit("This needs llama-server on PATH. `gatelab doctor` says how to install it.")
-    rows, model = workloads.requests(40, seed), {"backend": "llama-server", "weights": SMALL, "quantize": "Q8_0"}
+    rows, model = workloads.requests(40, given.seed), {"backend": "llama-server", "weights": SMALL, "quantize": "Q8_0"}
     tables = {"models": {"m": model}} | _gate({"kind": "keyed", "max_tokens": 1}, "s.match >= 0%", "m")
     (converting := Lab(scratch, tables, rows[:1])).run("run")
     gguf = min(converting.root.glob(".gatelab/artifacts/*/*.gguf"), key=lambda file: file.stat().st_size)
@@ -222,13 +237,13 @@ def server(scratch: Path, seed: int) -> Iterator[Race]:
 
 
 @contextmanager
-def judged(scratch: Path, seed: int) -> Iterator[Race]:
+def judged(scratch: Path, given: Given) -> Iterator[Race]:
     from transformers import AutoTokenizer
 
-    weights, rows, most = workloads.fetched(SMALL), workloads.questions(16, seed), 48
+    weights, rows, most = workloads.fetched(given.model), workloads.questions(16, given.seed), 48
     manners = {"brief": "Answer in one sentence.", "blunt": "Be blunt and brief.", "kind": "Be kind and brief."}
     candidates = {name: {"kind": "prompted", "model": "m", "system": ["notes.md", f"{name}.md"]} for name in manners}
-    tables = {"models": {"m": {"backend": "transformers", "weights": SMALL}}, "candidates": candidates}
+    tables = {"models": {"m": {"backend": "transformers", "weights": given.model}}, "candidates": candidates}
     tables |= _gate({"kind": "keyed", "judge": "m", "reasoning": False, "max_tokens": most}, "s.match >= 0%", *manners)
 
     blocks = manners | {"notes": workloads.long_system_prompt()}
@@ -259,7 +274,8 @@ def judged(scratch: Path, seed: int) -> Iterator[Race]:
     tokenizer = AutoTokenizer.from_pretrained(weights)
     grades = {tokenizer.tokenize(grade)[0]: grade for grade in GRADES}
     job = {"kind": "judged", "requests": requests, "judge": judge, "grades": grades, "max_tokens": most}
-    theirs = _tried("Inspect", "inspect", job | _on_this_machine(weights), *({"connections": n} for n in (4, 8, 16)))
+    settings = [{"connections": n} for n in ((16, 48) if ON_GPU else (4, 8, 16))]
+    theirs = _tried("Inspect", "inspect", job | _on_this_machine(weights), *settings)
     yield Race("A judged gate: three candidates, one model, a long system prompt", 2, 3, ours, theirs, compare)
 
 
