@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from gatelab.backends.local import scoring
-from gatelab.backends.local.loading import DEVICE, ON_GPU, batches_by_length, load, padded
+from gatelab.backends.local.batching import Batching, Put
+from gatelab.backends.local.loading import DEVICE, ON_GPU, load, padded
 from gatelab.backends.local.packing import pack
 from gatelab.backends.local.prefix import after_prefix, prefix_limit
 from gatelab.backends.local.prompting import Prompter
@@ -22,22 +23,13 @@ from gatelab.backends.machine.weights import Weights
 from gatelab.backends.protocol import Backend, Decoding, Frame, Request, Sink, TimedSink, Timing
 from gatelab.backends.replies import TOO_LONG
 from gatelab.backends.thinking import with_reasons, with_second_tries
-from gatelab.store.content import shared_length
 from gatelab.store.errors import LabError
 from gatelab.store.records import Reply
 
 _TOKENISED_AT_ONCE = 2048
-_BATCH_ROWS = 64 if ON_GPU else 16
-_BATCH_TOKENS = 32_768
+_STREAMS = 64 if ON_GPU else 16
 # For models that state no limit, such as T5, whose memory grows with the square of the prompt.
 _DEFAULT_CONTEXT = 4096
-_WORTH_SHARING = 64
-
-
-class _Put(NamedTuple):
-    request: int
-    rendered: str
-    tokens: list[int]
 
 
 class TransformersBackend(Backend):
@@ -57,9 +49,10 @@ class TransformersBackend(Backend):
             )
         # Not before a request: a bench comes first, and its memory and speed are those of the model as it is served.
         self._pack_once = cache(partial(pack, [self.model]))
+        self._batching = Batching.for_model(self.model)
         self.tokenizer = load(AutoTokenizer, weights)
         self.prompter = Prompter(self.tokenizer, self._encoder_decoder, thinking)
-        self.streams, self.runtime = _BATCH_ROWS, f"transformers {transformers.__version__} in {dtype}"
+        self.streams, self.runtime = _STREAMS, f"transformers {transformers.__version__} in {dtype}"
         self.context = getattr(config.get_text_config(), "max_position_embeddings", None) or _DEFAULT_CONTEXT
         # Only the checkpoint's special tokens carry over. Its sampling habits would differ between candidates.
         shipped = self.model.generation_config
@@ -74,12 +67,13 @@ class TransformersBackend(Backend):
         )
         print(f"Loaded {weights.location} on {DEVICE} in {dtype}.", flush=True)
 
-    def _tokenised(self, requests: Sequence[Request]) -> Iterator[list[_Put]]:
+    def _tokenised(self, requests: Sequence[Request]) -> Iterator[list[Put]]:
         order = sorted(range(len(requests)), key=lambda i: (requests[i].frame.system, requests[i].text))
         for start in range(0, len(order), _TOKENISED_AT_ONCE):
             indices = order[start : start + _TOKENISED_AT_ONCE]
             rendered = [self.prompter.render(requests[index]) for index in indices]
-            yield list(map(_Put, indices, rendered, self.prompter.tokenize(rendered)))
+            frames = [requests[index].frame.key for index in indices]
+            yield list(map(Put, indices, frames, rendered, self.prompter.tokenize(rendered)))
 
     def choose(self, requests: Sequence[Request], sink: Sink) -> None:
         with_reasons(self._generate, self._choose, requests, sink)
@@ -90,7 +84,7 @@ class TransformersBackend(Backend):
         timed = TimedSink(sink)
         for chunk in self._tokenised(requests):
             prompts = []
-            for index, rendered, whole in chunk:
+            for index, _, rendered, whole in chunk:
                 tokens, paths = self.prompter.with_options(rendered, whole, requests[index].frame.names)
                 if refusal := paths.refusal(len(tokens), self.context):
                     sink(index, refusal)
@@ -116,7 +110,7 @@ class TransformersBackend(Backend):
         self._pack_once()
         timed = TimedSink(sink)
         for chunk in self._tokenised(requests):
-            groups: dict[Decoding, list[_Put]] = {}
+            groups: dict[Decoding, list[Put]] = {}
             for put in chunk:
                 decoding = requests[put.request].frame.decoding
                 room = self.context - len(put.tokens)
@@ -126,35 +120,32 @@ class TransformersBackend(Backend):
                     limit = decoding.max_tokens if self._encoder_decoder else min(decoding.max_tokens, room)
                     groups.setdefault(replace(decoding, max_tokens=limit), []).append(put)
             for decoding, group in groups.items():
-                for shared, prompts in self._by_prefix(group, requests, decoding.max_tokens):
-                    lengths = [len(put.tokens) - shared + decoding.max_tokens for put in prompts]
-                    with after_prefix(self.model, prompts[0].tokens[:shared]) if shared else nullcontext():
-                        for members in batches_by_length(lengths, _BATCH_TOKENS, _BATCH_ROWS):
-                            timed(self._generate_batch([prompts[member] for member in members], shared, decoding))
+                reach = 0 if self._encoder_decoder else prefix_limit(self.model)
+                for shared, prompts in self._batching.by_prefix(group, decoding.max_tokens, reach):
+                    while prompts:
+                        prompts = self._generate_alike(prompts, shared, decoding, timed)
 
-    def _by_prefix(
-        self, prompts: list[_Put], requests: Sequence[Request], written: int
-    ) -> Iterator[tuple[int, list[_Put]]]:
-        """Yield the prompts of each long system prompt and examples, with how many tokens they share; then the rest."""
-        limit, rest = 0 if self._encoder_decoder else prefix_limit(self.model), []
-        by_frame: dict[str, list[_Put]] = {}
-        for put in prompts:
-            by_frame.setdefault(requests[put.request].frame.key, []).append(put)
-        for alike in by_frame.values():
-            # Each keeps its last token, whose logits are wanted.
-            shared = shared_length(*(put.tokens[:-1] for put in alike))
-            if len(alike) > 1 and shared >= _WORTH_SHARING and all(len(p.tokens) + written <= limit for p in alike):
-                yield shared, alike
-            else:
-                rest += alike
-        yield 0, rest
+    def _generate_alike(self, prompts: list[Put], shared: int, decoding: Decoding, timed: TimedSink) -> list[Put]:
+        """Return the prompts that are left because the GPU ran out of memory."""
+        batches = self._batching.batches(prompts, shared, decoding.max_tokens)
+        try:
+            with after_prefix(self.model, prompts[0].tokens[:shared]) if shared else nullcontext():
+                while batches:
+                    timed(self._generate_batch(batches[0], shared, decoding))
+                    del batches[0]
+        except torch.OutOfMemoryError:
+            if len(batches[0]) == 1:
+                raise
+            self._batching.rows = len(batches[0]) // 2
+            print(f"The GPU ran out of memory. Batches now have up to {self._batching.rows} rows.", flush=True)
+        return [put for batch in batches for put in batch]
 
-    def _generate_batch(self, prompts: list[_Put], shared: int, decoding: Decoding) -> list[tuple[int, Reply]]:
+    def _generate_batch(self, prompts: list[Put], shared: int, decoding: Decoding) -> list[tuple[int, Reply]]:
         inputs = self._padded([put.tokens[shared:] for put in prompts])
         if shared:
             inputs["position_ids"] = inputs["attention_mask"].cumsum(-1) + shared - 1
         replies = []
-        for (index, rendered, prompt), tokens in zip(prompts, self._written(inputs, shared, decoding), strict=True):
+        for (index, _, rendered, prompt), tokens in zip(prompts, self._written(inputs, shared, decoding), strict=True):
             end = next((position for position, token in enumerate(tokens) if token in self._ends), None)
             reply = self.prompter.reply(rendered, self.tokenizer.decode(tokens[:end]), cut_off=end is None)
             replies.append((index, replace(reply, tokens_in=len(prompt), tokens_out=len(tokens[:end]))))

@@ -8,6 +8,7 @@ from gatelab.backends.local.decisions.footprint import Footprint
 from gatelab.backends.local.decisions.layers import FrozenBase, layer_stack
 from gatelab.backends.local.decisions.manifest import Manifest
 from gatelab.backends.local.encoding import TextEncoder
+from gatelab.backends.local.loading import DEVICE
 from gatelab.backends.machine.weights import Weights, resolve_weights
 from gatelab.backends.protocol import Frame
 from gatelab.store.lab.training import Encoder, TwoStage
@@ -70,6 +71,7 @@ TINY = {"vocab_size": 30522, "hidden_size": 32, "num_hidden_layers": 4, "num_att
 def test_frozen_layers_run_once_and_replay_the_same_output(kind, minilm):
     encoder = TextEncoder(minilm)
     encoder.model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **TINY)).eval()
+    encoder.model.to(DEVICE)
     rows = encoder.encode(["short", "a rather longer text than that one", "of middling length"])
     expected, mask = encoder.hidden_states([rows[2], rows[0]])
     frozen, calls = FrozenBase(encoder, top_layers=2), []

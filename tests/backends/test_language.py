@@ -9,7 +9,9 @@ import torch
 import transformers
 
 from gatelab.backends.local import language, scoring
+from gatelab.backends.local.batching import Batching, Put
 from gatelab.backends.local.language import TransformersBackend
+from gatelab.backends.local.loading import DEVICE
 from gatelab.backends.local.option_paths import OptionPaths
 from gatelab.backends.local.prefix import after_prefix, prefix_limit
 from gatelab.backends.local.reach import sharing_limit
@@ -63,7 +65,7 @@ def test_choose_equals_a_plain_forward_pass(smollm):
     for request, reply in zip(requests, ask(smollm, requests), strict=True):
         prompt = tokenizer.apply_chat_template(request.messages(), add_generation_prompt=True)["input_ids"]
         expected = by_forward_passes(
-            lambda path, p=prompt: smollm.model(torch.tensor([p + path])).logits[0, -1], spellings
+            lambda path, p=prompt: smollm.model(torch.tensor([p + path], device=DEVICE)).logits[0, -1], spellings
         )
         assert reply.probabilities == pytest.approx(expected, abs=1e-4)
         assert (reply.text, reply.tokens_in) == (max(expected, key=expected.get), len(prompt))
@@ -74,10 +76,10 @@ def test_choose_on_an_encoder_decoder_equals_a_plain_forward_pass():
     backend, requests = TransformersBackend(hub("google/flan-t5-small"), "float32"), choices()[2:4]
     spellings = {name: backend.tokenizer.encode(name) for name in NAMES}
     for request, reply in zip(requests, ask(backend, requests), strict=True):
-        prompt = torch.tensor([backend.tokenizer.encode(f"You route requests.\n\n{request.text}\nAnswer:")])
+        prompt = torch.tensor([backend.tokenizer.encode(f"You route requests.\n\n{request.text}\nAnswer:")]).to(DEVICE)
 
         def logits_after(path, prompt=prompt):
-            return backend.model(prompt, decoder_input_ids=torch.tensor([[0, *path]])).logits[0, -1]
+            return backend.model(prompt, decoder_input_ids=prompt.new_tensor([[0, *path]])).logits[0, -1]
 
         assert reply.probabilities == pytest.approx(by_forward_passes(logits_after, spellings), abs=1e-4)
     assert ask(backend, [Request(Frame(), "Is the sky blue? Answer yes or no.")])[0].text in ("yes", "no")
@@ -150,7 +152,8 @@ architectures = pytest.mark.parametrize(
 
 def random_model(kind, settings):
     torch.manual_seed(0)
-    return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **settings)).eval()
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    return transformers.AutoModelForCausalLM.from_config(config).eval().to(DEVICE)
 
 
 @architectures
@@ -162,7 +165,7 @@ def test_a_shared_prefix_is_used_only_where_it_equals_the_plain_path(kind, setti
     prefix, *rows = (generator.choices(range(3, 64), k=length) for length in (12, 1, 4, 11))
     written = {"max_new_tokens": 12, "min_new_tokens": 12, "output_logits": True, "return_dict_in_generate": True}
     for batch in (rows, rows[:1], rows[1:2]) if prefix_limit(model) else ():
-        plain = [torch.cat(model.generate(torch.tensor([prefix + row]), **written).logits) for row in batch]
+        plain = [torch.cat(model.generate(torch.tensor([prefix + row]).to(DEVICE), **written).logits) for row in batch]
         inputs = language.padded(batch, 0, "left")
         with after_prefix(model, prefix):
             found = model.generate(**inputs, position_ids=inputs["attention_mask"].cumsum(-1) + 11, **written)
@@ -199,6 +202,36 @@ def test_a_bench_gets_the_model_without_its_packed_copies(tiny, monkeypatch):
     for _ in range(2):
         ask(backend, [Request(Frame(decoding=Decoding(max_tokens=2)), "Hello")])
     assert packed == [backend.model]
+
+
+@pytest.mark.parametrize(
+    ("launch_bound", "rows", "groups"),
+    [(True, 6, [(100, 6)]), (True, 5, [(110, 3), (110, 3)]), (False, 6, [(110, 3), (110, 3)])],
+)
+def test_on_a_gpu_frames_that_fit_into_one_batch_are_written_together(launch_bound, rows, groups):
+    prompts = [Put(n, str(n % 2), "", [1] * 100 + [n % 2] * 10 + [n, n]) for n in range(6)]
+    found = Batching(10_000, rows, launch_bound).by_prefix(prompts, 8, 1000)
+    assert [(shared, len(alike)) for shared, alike in found if alike] == groups
+
+
+@pytest.mark.parametrize("system", ["", "Be brief. " * 30], ids=["alone", "after a prefix"])
+def test_batches_shrink_until_they_fit_into_memory(tiny, system):
+    backend, frame = (
+        TransformersBackend(hub(str(tiny)), "float32"),
+        Frame(system=system, decoding=Decoding(max_tokens=4)),
+    )
+    requests, room = [Request(frame, f"Count to {n}.") for n in range(9)], 2
+    wanted = [reply.text for reply in ask(backend, requests)]
+
+    def spill(_, given):
+        if len(given[0]) > room:
+            raise torch.OutOfMemoryError
+
+    backend.model.model.layers[1].register_forward_pre_hook(spill)
+    assert [reply.text for reply in ask(backend, requests)] == wanted
+    room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        ask(backend, requests)
 
 
 def test_prompts_that_share_a_system_prompt_get_what_each_would_alone(smollm):

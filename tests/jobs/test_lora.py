@@ -12,6 +12,7 @@ import torch
 import transformers
 
 from gatelab.backends.conversion.merge import merge_adapter
+from gatelab.backends.local.loading import DEVICE, ON_GPU
 from gatelab.backends.local.lora import training
 from gatelab.backends.local.lora.adapting import Tokens, adapted, summed_loss
 from gatelab.backends.local.lora.attention import IN_BLOCKS
@@ -23,6 +24,7 @@ from gatelab.store.lab.training import LoraSettings
 from real import hub, program
 from support import MODE, MODES, ROWS, SMOLLM, choice_suite, eventually, gate, unlike
 
+on_a_cpu = pytest.mark.skipif(ON_GPU, reason="only a CPU trains this way")
 PAIRS = [Example("", (), f"Say {unlike(n)}", unlike(n)[: 3 + n]) for n in range(8)]
 
 
@@ -49,19 +51,20 @@ def test_the_loss_is_on_the_completion_and_its_end_token_alone(tiny):
         )
     model, plain = adapted(hub(str(tiny)), LoraSettings(), torch.float32), 0
     for row in rows:
-        labels = torch.tensor([[-100] * len(row.prompt) + row.completion])
-        plain += model(torch.tensor([row.prompt + row.completion]), labels=labels).loss.item() * len(row.completion)
+        labels = torch.tensor([[-100] * len(row.prompt) + row.completion], device=DEVICE)
+        loss = model(labels.new_tensor([row.prompt + row.completion]), labels=labels).loss
+        plain += loss.item() * len(row.completion)
     assert summed_loss(model, rows).item() == pytest.approx(plain, rel=1e-4)
 
 
-@pytest.mark.parametrize("kernel", ["sdpa", IN_BLOCKS])
+@pytest.mark.parametrize("kernel", ["sdpa", pytest.param(IN_BLOCKS, marks=on_a_cpu)])
 def test_the_gradients_are_those_of_plain_peft(tiny, kernel):
     ours = adapted(hub(str(tiny)), LoraSettings(rank=4, alpha=12), torch.float32)
     ours.set_attn_implementation(kernel)
     for name, weight in ours.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.02)
-    base = transformers.AutoModelForCausalLM.from_pretrained(tiny, dtype=torch.float32)
+    base = transformers.AutoModelForCausalLM.from_pretrained(tiny, dtype=torch.float32).to(DEVICE)
     plain = peft.get_peft_model(base, ours.peft_config["default"])
     plain.load_state_dict(ours.state_dict())
     row = Tokens(list(range(100, 400)), [7, 8, 9])
@@ -109,6 +112,7 @@ def test_a_resumed_run_and_one_short_of_memory_end_as_an_unbroken_one(tiny, tmp_
     assert tight[0].losses == pytest.approx(report.losses, rel=0.01)
 
 
+@on_a_cpu
 @pytest.mark.parametrize(("dropout", "lanes"), [(0, 2), (0.1, 1)])
 def test_long_rows_take_two_lanes_where_that_is_repeatable(dropout, lanes, tiny, tmp_path, monkeypatch, two_threads):
     config = shutil.copytree(tiny, tmp_path / "base") / "config.json"
@@ -126,6 +130,7 @@ def test_long_rows_take_two_lanes_where_that_is_repeatable(dropout, lanes, tiny,
     assert first[0].losses == pytest.approx(tight[0].losses, rel=0.002)
 
 
+@on_a_cpu
 @pytest.mark.parametrize(("words", "lanes"), [(1, True), (110, False)])
 def test_lanes_need_room_for_all_logits_of_a_pass(words, lanes, tiny, tmp_path, monkeypatch, capsys, two_threads):
     monkeypatch.setattr(training.memory, "in_use", lambda: 0)
