@@ -64,7 +64,8 @@ def _step(conversion: Conversion, source: Path) -> Step:
             arguments = {"base": source, "adapter": adapter}
             return Step(merge_adapter, arguments, [source, adapter], TORCH_LIBRARIES, ours_will_do=True)
         case "nvfp4":
-            return Step(tools.make_nvfp4, {"source": source}, [source], [f"llmcompressor=={LLM_COMPRESSOR}"])
+            needs = [f"llmcompressor=={LLM_COMPRESSOR}"]  # which lags behind torch's releases
+            return Step(tools.make_nvfp4, {"source": source}, [source], needs, any_torch_will_do=True)
         case "gguf":
             converter = _converter()
             named = {"source": source, "converter": converter, "file": GGUF_FILE, "form": conversion.format}

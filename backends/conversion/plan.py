@@ -9,7 +9,7 @@ from gatelab.store.content import digest
 from gatelab.store.lab.models import GGUF_FLOATS, NVFP4, Place
 
 LLAMA_CPP_PYTHON = "0.3.38"
-LLM_COMPRESSOR = "0.15.0"
+LLM_COMPRESSOR = "0.16.0"
 GGUF_FILE = "model.gguf"
 Kind = Literal["merge", "nvfp4", "gguf", "quantize"]
 _TOOL_VERSIONS = {"nvfp4": LLM_COMPRESSOR, "gguf": LLAMA_CPP_PYTHON}

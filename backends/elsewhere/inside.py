@@ -1,7 +1,7 @@
 """The other side of `run_step`. It starts with only the standard library.
 
 What a step needs and the environment lacks goes into a layer on top of it, so the environment itself is never
-changed, and its torch is used as it is.
+changed, and its torch is used as it is, unless the step does not mind.
 """
 
 import fcntl
@@ -40,11 +40,11 @@ def _pins() -> list[str]:
     return pins
 
 
-def _layered_python(layer: Path, requirements: list[str]) -> str:
+def _layered_python(layer: Path, requirements: list[str], keeps_torch: bool) -> str:
     if sys.version_info < _LEAST_PYTHON:
         raise LabError(f"{sys.executable} is Python {sys.version.split()[0]}. gatelab's steps need 3.11 or later.")
     folder, whole, pins = layer / "environment", layer / "whole", _pins()
-    built_on = "\n".join([sys.version, *pins])
+    built_on, pins = "\n".join([sys.version, *pins]), pins if keeps_torch else []
     with (layer / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not whole.exists() or whole.read_text() != built_on:
@@ -68,7 +68,7 @@ def _layered_python(layer: Path, requirements: list[str]) -> str:
 def _run(scratch: Path, task: dict[str, Any], in_layer: bool) -> None:
     if not in_layer:
         _report(scratch, "progress", [0, 1, "preparing its environment"])
-        python = _layered_python(Path(task["layer"]), task["requirements"])
+        python = _layered_python(Path(task["layer"]), task["requirements"], task["keeps_torch"])
         os.execv(python, [python, "-P", "-u", "-m", "gatelab.backends.elsewhere.inside", str(scratch), "in-layer"])
     _report(scratch, "progress", [0, 1, "working"])
     module, _, name = task["function"].partition(":")

@@ -40,6 +40,8 @@ class Step:
     """Folders, besides the one to fill."""
     ours_will_do: bool = field(default=False, kw_only=True)
     """Whether gatelab's own environment is known to meet the requirements."""
+    any_torch_will_do: bool = field(default=False, kw_only=True)
+    """Whether a layer on gatelab's own environment may bring its own torch, which need not know the GPU."""
 
     @property
     def function_name(self) -> str:
@@ -105,6 +107,7 @@ def _start(launch: Launch, step: Step, place: Place, out: Path, scratch: Path, t
     image = engine and engine.pulled(place.image[0], launch.record.log)["Id"]
     layer = cache_folder(f"layers/{digest(image, python, step.requirements)}")
     task |= {"out": str(out), "layer": str(layer), "requirements": step.requirements}
+    task["keeps_torch"] = bool(place.image or place.python or not step.any_torch_will_do)
     (scratch / "task").write_text(json.dumps(task))
     command = [python, "-u", "-m", "gatelab.backends.elsewhere.inside", str(scratch)]
     env = {"PYTHONPATH": str(scratch / "code"), "PYTHONSAFEPATH": "1", "PYTHONUTF8": "1", "HF_HUB_OFFLINE": "1"}

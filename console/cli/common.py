@@ -19,7 +19,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 _PLAIN_EVERY = 15.0
 
 
-def open_lab() -> "Workspace":
+def open_lab() -> Workspace:
     from gatelab.jobs.api.workspace import Workspace
 
     context = click.get_current_context()
@@ -59,7 +59,7 @@ def report(value: object, as_json: bool, document: Callable[[], Document]) -> No
 
 
 @contextmanager
-def following() -> Iterator[Callable[[list["Job"]], None]]:
+def following() -> Iterator[Callable[[list[Job]], None]]:
     """Yield a watcher that shows progress on standard error: bars on a terminal, and plain lines elsewhere."""
     watcher = _Bars() if sys.stderr.isatty() else _Lines()
     try:
@@ -76,7 +76,7 @@ class _Lines:
     def __init__(self) -> None:
         self._shown: dict[int, tuple[object, float]] = {}
 
-    def show(self, jobs: list["Job"]) -> None:
+    def show(self, jobs: list[Job]) -> None:
         from gatelab.console.exports.jobs import job_cells
 
         for job in jobs:
@@ -105,7 +105,7 @@ class _Bars:
         self._progress = Progress(*columns, console=Console(stderr=True), refresh_per_second=2, expand=True)
         self._tasks: dict[int, TaskID] = {}
 
-    def show(self, jobs: list["Job"]) -> None:
+    def show(self, jobs: list[Job]) -> None:
         from gatelab.console.exports.jobs import job_cells
 
         for job in jobs:

@@ -91,7 +91,7 @@ def review(name: str, audit: int | None, source: str | None, again: bool, as_jso
         report(found, as_json, lambda: review_document(found))
 
 
-def _prompt(item: "Item", progress: str) -> str:
+def _prompt(item: Item, progress: str) -> str:
     """Return = and an option's name, or none, skip, back or quit."""
     from gatelab.store.content import fold
 

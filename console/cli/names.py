@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gatelab.store.lab.schema import Lab
 
 
-def names_taken(lab: "Lab | None", command: str, parameter: click.Parameter) -> list[str]:
+def names_taken(lab: Lab | None, command: str, parameter: click.Parameter) -> list[str]:
     from gatelab.jobs.api.starting import examples
     from gatelab.store.lab.references import names_for
     from gatelab.store.lab.variation import ARM
@@ -35,7 +35,7 @@ def names_taken(lab: "Lab | None", command: str, parameter: click.Parameter) -> 
 
 
 class CompletedText(StringParamType):
-    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         from click.shell_completion import CompletionItem
 
         from gatelab.store.folder import LabFolder

@@ -27,7 +27,7 @@ def gc(start: Path, yes: bool, as_json: bool) -> None:
 
     from gatelab.jobs.api import cleaning
 
-    def total(artifacts: list["Unused"]) -> str:
+    def total(artifacts: list[Unused]) -> str:
         return f"{counted(len(artifacts), 'artifact')} ({decimal(sum(each.bytes for each in artifacts))})"
 
     found = cleaning.unused(open_lab())

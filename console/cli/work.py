@@ -35,7 +35,7 @@ def run_and_report(
     priority: int = 0,
     section: str = "",
     fail_fast: bool = False,
-) -> "RunReport | None":
+) -> RunReport | None:
     """With a section, the one name must be in it, and its report stands alone."""
     from gatelab.jobs.api import reruns, running
     from gatelab.store.lab.references import require_name
@@ -63,7 +63,7 @@ def run_and_report(
     return found
 
 
-def _document(found: "RunReport") -> Document:
+def _document(found: RunReport) -> Document:
     from gatelab.console.exports.bench import bench_document
     from gatelab.console.exports.building import corpus_document, family_document
     from gatelab.console.exports.ledger import ledger_document

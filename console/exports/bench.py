@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from gatelab.jobs.steps.benches import BenchReport, Spread
 
 
-def spread_text(spread: "Spread | None") -> str:
+def spread_text(spread: Spread | None) -> str:
     if not spread:
         return "-"
     return number(spread.median) + (f" ({number(spread.low)} to {number(spread.high)})" if spread.n > 1 else "")
 
 
-def bench_document(report: "BenchReport", level: int = 1) -> Document:
+def bench_document(report: BenchReport, level: int = 1) -> Document:
     models = report.models.values()
     columns = {
         "Format": [model.format or "-" for model in models],
@@ -43,6 +43,6 @@ def bench_document(report: "BenchReport", level: int = 1) -> Document:
     return [*document, Paragraph(key), Bullets(notes)] if models else []
 
 
-def _table(report: "BenchReport", columns: dict[str, list[str]]) -> Table:
+def _table(report: BenchReport, columns: dict[str, list[str]]) -> Table:
     shown = {title: cells for title, cells in columns.items() if set(cells) != {"-"}}
     return Table(["Model", *shown], [list(row) for row in zip(report.models, *shown.values(), strict=True)])

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gatelab.jobs.steps.refresh import CorpusReport
 
 
-def corpus_document(report: "CorpusReport") -> Document:
+def corpus_document(report: CorpusReport) -> Document:
     text = f"It holds {counted(report.documents, 'document')}"
     if changes := report.changes:
         text += (
@@ -30,7 +30,7 @@ def corpus_document(report: "CorpusReport") -> Document:
     return [Heading(f"Corpus {report.name}", 1), Paragraph(text)]
 
 
-def family_document(report: "FamilyReport") -> Document:
+def family_document(report: FamilyReport) -> Document:
     splits = f" ({', '.join(f'{split} {count}' for split, count in report.splits.items())})" if report.splits else ""
     summary = (
         f"Kept {report.kept} of {counted(report.rows, 'row')}{splits}: a keep rate of {percent(report.keep_rate)}."

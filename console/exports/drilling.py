@@ -16,20 +16,20 @@ _MOST_CLASSES = 8
 _MOST_PROBABILITIES = 5
 
 
-def behind_title(behind: "Behind") -> str:
+def behind_title(behind: Behind) -> str:
     who, pending = " against ".join(behind.candidates), counted(behind.pending, "row")
     return f"{who}, on {behind.metric}{f' (provisional: {pending} pending)' if behind.pending else ''}"
 
 
-def outcome_of(behind: "Behind", case: "Case") -> str:
+def outcome_of(behind: Behind, case: Case) -> str:
     return "/".join(map(said_of, case.responses[: 1 + behind.compared]))
 
 
-def said_of(response: "Response") -> str:
+def said_of(response: Response) -> str:
     return f"{response.outcome} ({response.note})" if response.note else response.outcome
 
 
-def _how_it_counts(behind: "Behind", counts: Counter[str]) -> str:
+def _how_it_counts(behind: Behind, counts: Counter[str]) -> str:
     if behind.counted is None:
         return ""
     base = MetricName.parse(behind.metric).base
@@ -43,7 +43,7 @@ def _how_it_counts(behind: "Behind", counts: Counter[str]) -> str:
     return ", ".join([share, *filter(ways.get, ways)]) + "."
 
 
-def behind_summary(behind: "Behind") -> str:
+def behind_summary(behind: Behind) -> str:
     if behind.repeats:
         return "\n".join(
             f"{name}, in each repeat: {', '.join(map(number, each)) or 'not timed'}"
@@ -64,7 +64,7 @@ def behind_summary(behind: "Behind") -> str:
     return text
 
 
-def confusion_document(behind: "Behind") -> Document:
+def confusion_document(behind: Behind) -> Document:
     """With many classes a matrix cannot be read, so the commonest mix-ups stand for it."""
     if not (matrix := behind.confusion):
         return []
@@ -78,7 +78,7 @@ def confusion_document(behind: "Behind") -> Document:
     return [Table(["Key", "Mistaken for", "Rows"], rows, key_columns=3)] if rows else []
 
 
-def case_parts(case: "Case") -> list[tuple[str, str]]:
+def case_parts(case: Case) -> list[tuple[str, str]]:
     """Return each part's title and text."""
     parts = [(f"Prompt{f' (group {case.group})' if case.group else ''}", case.prompt), ("Key", case.key)]
     parts += [part for response in case.responses for part in _response_parts(response)]
@@ -89,7 +89,7 @@ def case_parts(case: "Case") -> list[tuple[str, str]]:
     return [(title, text) for title, text in parts if text]
 
 
-def _response_parts(response: "Response") -> list[tuple[str, str]]:
+def _response_parts(response: Response) -> list[tuple[str, str]]:
     shares = Counter(response.probabilities or {}).most_common(_MOST_PROBABILITIES)
     facts: list[object] = [response.outcome.strip("-"), response.note, response.cause]
     facts += [response.seconds and f"{number(response.seconds * 1000)} ms"]
@@ -103,7 +103,7 @@ def _response_parts(response: "Response") -> list[tuple[str, str]]:
     ]
 
 
-def behind_document(behind: "Behind", most: int) -> Document:
+def behind_document(behind: Behind, most: int) -> Document:
     document: Document = [Heading(behind_title(behind), 1), Paragraph(behind_summary(behind))]
     document += confusion_document(behind)
     for case in behind.cases[:most]:
@@ -115,15 +115,15 @@ def behind_document(behind: "Behind", most: int) -> Document:
     return [*document, Paragraph(f"And {more:,} more. Raise --limit, or use --json.")] if more > 0 else document
 
 
-def run_date(past: "PastRun") -> str:
+def run_date(past: PastRun) -> str:
     return datetime.fromtimestamp(past.at).strftime("%Y-%m-%d %H:%M")
 
 
-def run_changes(past: "PastRun") -> str:
+def run_changes(past: PastRun) -> str:
     return ", ".join(["unfinished"] * past.provisional + past.changed)
 
 
-def history_document(runs: list["PastRun"]) -> Document:
+def history_document(runs: list[PastRun]) -> Document:
     document: Document = []
     for past in runs:
         rows = [

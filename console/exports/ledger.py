@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from gatelab.jobs.steps.ledger_report import Agreement, LedgerReport
 
 
-def ledger_document(report: "LedgerReport", brief: bool = False) -> Document:
-    def row(name: str, part: "Agreement") -> list[str]:
+def ledger_document(report: LedgerReport, brief: bool = False) -> Document:
+    def row(name: str, part: Agreement) -> list[str]:
         ends = part.agreement_low, part.agreement_high
         agreement = "-" if part.agreement is None else percent_between(part.agreement, *ends)
         return [name, str(part.rows), agreement, number(part.kappa), str(part.admitted)]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gatelab.jobs.api.serving import Served
 
 
-def served_text(served: "Served | None") -> str:
+def served_text(served: Served | None) -> str:
     if not served:
         return "Nothing is served. `gatelab serve NAME` starts a model or a candidate."
     if served.state == "ready":
@@ -18,14 +18,14 @@ def served_text(served: "Served | None") -> str:
     return f"{served.name}, for {served.url}: {', '.join(filter(None, [served.state, served.detail.rstrip('.')]))}."
 
 
-def _card(card: "CardReport") -> str:
+def _card(card: CardReport) -> str:
     text = f"{card.name}: {card.free_gb:.1f} of {card.total_gb:.1f} GB free"
     text += ", in memory that it shares with the system" if card.unified else ""
     text += f", {card.bandwidth:.0f} GB/s" if card.bandwidth else ""
     return text + (f". Held by {', '.join(card.holders)}." if card.holders else ".")
 
 
-def checkup_document(checkup: "Checkup") -> Document:
+def checkup_document(checkup: Checkup) -> Document:
     cards = [*map(_card, checkup.gpus)] or ["No NVIDIA GPU was found, so models run on the CPU."]
     disks = [f"Disk of the {name}: {disk.free_gb:.0f} GB free, at {disk.path}." for name, disk in checkup.disks.items()]
     runtimes = [
@@ -44,7 +44,7 @@ def checkup_document(checkup: "Checkup") -> Document:
     ]
 
 
-def starts_document(starts: list["Start"]) -> Document:
+def starts_document(starts: list[Start]) -> Document:
     rows = [
         [s.architecture, s.quantisation, f"{s.runtime} {s.version}".strip(), s.cause or "served", s.at[:10], s.card]
         for s in starts

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gatelab.jobs.scoring.power import Reach
 
 
-def check_document(check: "Check") -> Document:
+def check_document(check: Check) -> Document:
     data = [
         f"{name}: {counted(part.rows, 'open row')}"
         + (f" ({', '.join(f'{split} {count}' for split, count in part.splits.items())})" if part.splits else "")
@@ -38,8 +38,8 @@ def check_document(check: "Check") -> Document:
     return document
 
 
-def _gate_check(name: str, gate: "GateCheck") -> Document:
-    def verdict(reach: "Reach") -> str:
+def _gate_check(name: str, gate: GateCheck) -> Document:
+    def verdict(reach: Reach) -> str:
         if reach.can_settle is not False:
             return "yes" if reach.can_settle else "-"
         if reach.groups_needed:
@@ -63,7 +63,7 @@ def _gate_check(name: str, gate: "GateCheck") -> Document:
     ]
 
 
-def look_document(look: "Look") -> Document:
+def look_document(look: Look) -> Document:
     rows = [[m.partition(".")[2], figure_text(m, figure), str(figure.n)] for m, figure in look.metrics.items()]
     notes = [f"{count} answers are unscored: {cause}." for cause, count in look.unscored.items()]
     notes += [f"Note: {warning}." for warning in look.warnings]

@@ -41,7 +41,7 @@ def write_tables(folder: Path, tables: dict[str, list[Record]]) -> None:
             write_json_lines(staging / f"{name}.jsonl", records)
 
 
-def family_tables(family: "Family") -> dict[str, list[Record]]:
+def family_tables(family: Family) -> dict[str, list[Record]]:
     """The kept rows stand apart, so that their file imports as it is."""
     kept, rejected = list[Record](), list[Record]()
     for draft in family.drafts:
@@ -56,7 +56,7 @@ def family_tables(family: "Family") -> dict[str, list[Record]]:
     return {family.name: kept, f"{family.name}-rejected": rejected}
 
 
-def answer_tables(held: "Contest") -> dict[str, list[Record]]:
+def answer_tables(held: Contest) -> dict[str, list[Record]]:
     """One for each suite, with every answer and what its judge said."""
     tables: dict[str, list[Record]] = {suite: [] for suite in held.spec.suites}
     for name, entrant in held.entrants.items():
@@ -76,7 +76,7 @@ def answer_tables(held: "Contest") -> dict[str, list[Record]]:
     return tables
 
 
-def ledger_record(entry: "Entry") -> Record:
+def ledger_record(entry: Entry) -> Record:
     row = entry.row
     votes = {
         f"vote_{source}": f"unscored: {vote.cause}" if vote.cause else vote.value or "abstain"

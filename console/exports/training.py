@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gatelab.jobs.steps.training_report import LinkReport, SweepReport, TrainingReport
 
 
-def training_document(report: "TrainingReport") -> Document:
+def training_document(report: TrainingReport) -> Document:
     left_out = reasons_counted(report.left_out)
     summary = f"Trained on {counted(report.rows, 'row')}." + (f" Left out: {left_out}." if left_out else "")
     lines = [_link(link, len(report.links) > 1) for link in report.links]
@@ -33,7 +33,7 @@ def training_document(report: "TrainingReport") -> Document:
     return [heading, *(_sweep(report.sweep) if report.sweep else ()), Paragraph(" ".join([summary, *lines]))]
 
 
-def _sweep(sweep: "SweepReport") -> Document:
+def _sweep(sweep: SweepReport) -> Document:
     rows = [
         [
             arm.name,
@@ -46,7 +46,7 @@ def _sweep(sweep: "SweepReport") -> Document:
     return [Table(["Arm", "Settings", f"{sweep.metric} ({counted(sweep.rows, 'row')})", ""], rows)] * bool(rows)
 
 
-def _link(link: "LinkReport", named: bool) -> str:
+def _link(link: LinkReport, named: bool) -> str:
     subject = f"The link {link.link}" if named else "It"
     text = f"{subject} fits {percent(link.fit)} of its rows, against {percent(link.majority)} for the majority"
     text += (

@@ -26,13 +26,13 @@ from gatelab.store.folder import LAB_FILE, LabFolder
 if TYPE_CHECKING:
     from gatelab.console.tui.app import Console
 
-_VIEWS: dict[str, Callable[["Console"], Pane]] = {
+_VIEWS: dict[str, Callable[[Console], Pane]] = {
     view.PLACE: view for view in (LabView, JobsView, ScorecardsView, ModelsView, DataView)
 }
 
 
 class Anywhere:
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         self._frame = frame
 
     def begin(self) -> None:

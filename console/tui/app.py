@@ -6,7 +6,7 @@ It is painted before anything of a lab is imported, since imports are most of th
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import App, ComposeResult
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from gatelab.jobs.api.pulse import Pulse
     from gatelab.jobs.api.workspace import Workspace
 
-T = TypeVar("T")
 _PULSE_SECONDS = 0.5
 _WHILE_TYPING = ("back", "quit")
 
@@ -82,7 +81,7 @@ class Console(App[None], inherit_bindings=False):
         self.writes.close(finish=True)
         self._interpreter.restore()
 
-    def _loaded(self, anywhere: type["Anywhere"]) -> None:
+    def _loaded(self, anywhere: type[Anywhere]) -> None:
         self.anywhere = anywhere(self)
         self.anywhere.begin()
         self.call_later(self._take_keys)
@@ -97,7 +96,7 @@ class Console(App[None], inherit_bindings=False):
         self.set_interval(_PULSE_SECONDS, self.beat)
         self.beat()
 
-    def _pulsed(self, pulse: "Pulse") -> None:
+    def _pulsed(self, pulse: Pulse) -> None:
         before, self.pulse = self.pulse, pulse
         if not before and self.anywhere:
             self.anywhere.show(self.view)
@@ -115,7 +114,7 @@ class Console(App[None], inherit_bindings=False):
             self.anywhere.show(view)
             self.views[view].turn_to(subject)
 
-    def change(self, work: Callable[["Workspace"], T], then: Callable[[T], object] = lambda _: None) -> None:
+    def change[T](self, work: Callable[[Workspace], T], then: Callable[[T], object] = lambda _: None) -> None:
         """Change the lab, and show the outcome without waiting for the next pulse."""
         self.writes.call(work, lambda outcome: (then(outcome), self.beat()))
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 from gatelab.store.errors import LabError
 from gatelab.store.faults import FAULTS, explained
@@ -18,7 +18,6 @@ from gatelab.store.faults import FAULTS, explained
 if TYPE_CHECKING:
     from gatelab.jobs.api.workspace import Workspace
 
-T = TypeVar("T")
 Fail = Callable[[str], object]
 # Keeping a report live takes at most a quarter of a core from the jobs.
 _REST_FACTOR = 3
@@ -53,10 +52,10 @@ class Lane:
             call()
         self._workspace = None
 
-    def run(self, work: Callable[[], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
+    def run[T](self, work: Callable[[], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
         """`then` and `fail` are called on the screen's thread."""
 
-        def call() -> None:
+        def call[T]() -> None:
             try:
                 outcome = partial(then, work())
             except Exception as error:
@@ -66,10 +65,10 @@ class Lane:
         self.unfinished += 1
         self._calls.put(call)
 
-    def call(self, work: Callable[["Workspace"], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
+    def call[T](self, work: Callable[[Workspace], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
         self.run(lambda: work(self._open()), then, fail)
 
-    def _open(self) -> "Workspace":
+    def _open(self) -> Workspace:
         from gatelab.jobs.api.workspace import Workspace
 
         if self._reopen or not self._workspace:
@@ -99,7 +98,7 @@ class Lane:
             self._thread.join()
 
 
-class Feed(Generic[T]):
+class Feed[T]:
     """Keeps something up to date: reads it again when its mark differs, and never twice at once."""
 
     def __init__(self, lane: Lane, show: Callable[[T], object], fail: Fail | None = None) -> None:
@@ -109,7 +108,7 @@ class Feed(Generic[T]):
         self._reading = False
         self._rest_until = 0.0
 
-    def want(self, mark: object, read: Callable[["Workspace"], T], at_once: bool = False) -> None:
+    def want(self, mark: object, read: Callable[[Workspace], T], at_once: bool = False) -> None:
         """Without `at_once`, a slow reading is followed by a rest, so ask again at each pulse."""
         if mark != self._mark and (at_once or not (self._reading or time.monotonic() < self._rest_until)):
             self._mark, self._next = mark, read
@@ -120,7 +119,7 @@ class Feed(Generic[T]):
             read, self._next, self._reading = self._next, None, True
             spent = 0.0
 
-            def timed(workspace: "Workspace") -> T:
+            def timed(workspace: Workspace) -> T:
                 nonlocal spent
                 started = time.thread_time()
                 found = read(workspace)

@@ -73,7 +73,7 @@ def _arguments(name: str, values: Values) -> list[str]:
     return [name, *options, "--", *positional] if dashed else [name, *positional, *options]
 
 
-def open_form(frame: "Console", name: str, given: Values | None = None) -> None:
+def open_form(frame: Console, name: str, given: Values | None = None) -> None:
     lab, fields = frame.pulse.lab if frame.pulse else None, []
     for label, parameter in _parameters(name).items():
         choices = _choices(lab, name, parameter)
@@ -93,7 +93,7 @@ def open_form(frame: "Console", name: str, given: Values | None = None) -> None:
 class Running(Dialog):
     """Shows a command's output as it comes. After a refusal, its form is still behind it."""
 
-    def __init__(self, frame: "Console", arguments: list[str], form: Form | None = None, brief: bool = False) -> None:
+    def __init__(self, frame: Console, arguments: list[str], form: Form | None = None, brief: bool = False) -> None:
         """A `brief` one closes itself if all went well."""
         super().__init__(frame, shlex.join(["gatelab", *arguments]), Text("Working. Esc leaves it to finish."))
         self._arguments, self._form, self._brief = arguments, form, brief

@@ -22,7 +22,7 @@ def command_line(arguments: Sequence[str]) -> Text:
 class Reader(Pane):
     main: Page
 
-    def __init__(self, frame: "Console", heading: str, *parts: Part) -> None:
+    def __init__(self, frame: Console, heading: str, *parts: Part) -> None:
         super().__init__(frame)
         self.main = Page(heading, "snug" if self.has_class("dialog") else "", keys="j/k")
         self.main.show(*parts)
@@ -41,7 +41,7 @@ class Dialog(Reader):
 class Question(Dialog):
     PLACE = "Question"
 
-    def __init__(self, frame: "Console", heading: str, *parts: Part, then: Callable[[], object] | None) -> None:
+    def __init__(self, frame: Console, heading: str, *parts: Part, then: Callable[[], object] | None) -> None:
         """Without `then`, it cannot yet be answered with yes."""
         super().__init__(frame, heading, *parts)
         self.then = then

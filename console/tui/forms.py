@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual import events
@@ -21,7 +21,6 @@ from gatelab.store.errors import listing
 if TYPE_CHECKING:
     from gatelab.console.tui.app import Console
 
-T = TypeVar("T")
 Values = dict[str, str]
 _EDITS = {key: binding.action for binding in Binding.make_bindings(Input.BINDINGS) for key in binding.key.split(",")}
 
@@ -51,7 +50,7 @@ class Typing(Pane):
     PLACE = "Form"
     TAKES_TEXT = True
 
-    def __init__(self, frame: "Console", fields: Sequence[Field]) -> None:
+    def __init__(self, frame: Console, fields: Sequence[Field]) -> None:
         super().__init__(frame)
         self.fields = fields
         self.boxes = [_Box(printable(field.value), compact=True, select_on_focus=False) for field in fields]
@@ -102,10 +101,10 @@ class Form(Typing):
 
     def __init__(
         self,
-        frame: "Console",
+        frame: Console,
         heading: str,
         fields: Sequence[Field],
-        then: Callable[["Form", Values], object],
+        then: Callable[[Form, Values], object],
         preview: Callable[[Values], Part] | None = None,
         about: str = "",
     ) -> None:
@@ -147,7 +146,7 @@ class Form(Typing):
         self._then(self, self.values)
 
 
-def ask_for(frame: "Console", heading: str, label: str, then: Callable[[str], object], value: str = "") -> None:
+def ask_for(frame: Console, heading: str, label: str, then: Callable[[str], object], value: str = "") -> None:
     def accept(form: Form, values: Values) -> None:
         frame.close(form)
         then(values[label])
@@ -156,20 +155,18 @@ def ask_for(frame: "Console", heading: str, label: str, then: Callable[[str], ob
 
 
 @dataclass
-class Choice(Generic[T]):
+class Choice[T]:
     value: T
     title: str
     note: str = ""
 
 
-class Picker(Typing, Generic[T]):
+class Picker[T](Typing):
     DEFAULT_CLASSES = "dialog"
     DEFAULT_CSS = "Picker > Listing.snug { max-height: 100%; }"
     main: Listing[Choice[T]]
 
-    def __init__(
-        self, frame: "Console", heading: str, choices: Sequence[Choice[T]], then: Callable[[T], object]
-    ) -> None:
+    def __init__(self, frame: Console, heading: str, choices: Sequence[Choice[T]], then: Callable[[T], object]) -> None:
         super().__init__(frame, [Field("Find")])
         self._choices, self._then = choices, then
         self._typed: str | None = None

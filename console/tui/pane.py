@@ -27,7 +27,7 @@ class Pane(Widget):
     """What the keys for moving move."""
     detail: Canvas | None = None
 
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         super().__init__()
         self.frame = frame
         self._lanes: list[Lane] = []
@@ -40,7 +40,7 @@ class Pane(Widget):
         for lane in self._lanes:
             lane.close()
 
-    def poll(self, pulse: "Pulse") -> None:
+    def poll(self, pulse: Pulse) -> None:
         """Called twice a second while it is in view."""
 
     def closed(self) -> None:

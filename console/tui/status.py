@@ -25,7 +25,7 @@ def tabs(view: str, root: Path) -> tuple[list[Text], Text]:
     return [Text().join(names)], place.append(" ")
 
 
-def machine(pulse: "Pulse | None", width: int) -> list[Text]:
+def machine(pulse: Pulse | None, width: int) -> list[Text]:
     """What matters least comes last, where a narrow terminal cuts it."""
     host = line(socket.gethostname().partition(".")[0], "bold")
     host.truncate(width // 6, overflow="ellipsis")
@@ -37,14 +37,14 @@ def machine(pulse: "Pulse | None", width: int) -> list[Text]:
     return [Text.assemble((" │ ", "dim")).join(parts)]
 
 
-def _worker(pulse: "Pulse", roomy: bool) -> Text:
+def _worker(pulse: Pulse, roomy: bool) -> Text:
     busy = pulse.running or pulse.queued
     word, style = ("busy", "cyan") if pulse.worker and busy else ("starting", "yellow") if busy else ("idle", "")
     text = Text.assemble("worker ", ("PAUSED", "bold yellow") if pulse.paused else (word, style))
     return text.append(f": {pulse.running:,} running, {pulse.queued:,} queued") if busy and roomy else text
 
 
-def _card(card: "CardUse") -> Text:
+def _card(card: CardUse) -> Text:
     memory = f"{'GPU' if card.is_gpu else 'CPU'} {card.used_gb:.1f}/{card.total_gb:.0f} GB"
     return line(f"{memory}: {card.holder}" if card.holder else memory)
 

@@ -40,7 +40,7 @@ class Served:
     log: Path
 
     @classmethod
-    def of(cls, wish: Wish) -> "Served":
+    def of(cls, wish: Wish) -> Served:
         return cls(wish.name, wish.state, wish.detail, wish.url, wish.lab, wish.log)
 
 

@@ -47,7 +47,7 @@ class Candidate(ABC):
     sees_order = False
     sees_options = False
     """Whether leaving an option out could change which of the others it picks."""
-    training: "Training | None" = None
+    training: Training | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -62,7 +62,7 @@ class Candidate(ABC):
     def content(self, rows: Sequence[Row]) -> object:
         """What it is, apart from its name, and before any work is done. Recorded answers count on these rows."""
 
-    def parts(self) -> Sequence["Candidate"]:
+    def parts(self) -> Sequence[Candidate]:
         return ()
 
     def seen_texts(self) -> list[str]:
@@ -78,5 +78,5 @@ class Candidate(ABC):
         found = (getattr(part, role, None) for part in self.whole() for role in ("model", "retriever"))
         return list(filter(None, found))
 
-    def whole(self) -> list["Candidate"]:
+    def whole(self) -> list[Candidate]:
         return [self, *(member for part in self.parts() for member in part.whole())]

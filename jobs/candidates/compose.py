@@ -22,7 +22,7 @@ Asking = Callable[[Candidate, Sequence[Row]], list[Answer]]
 
 
 class Composition(Candidate):
-    def __init__(self, experiment: "Experiment", name: str, spec: Compose) -> None:
+    def __init__(self, experiment: Experiment, name: str, spec: Compose) -> None:
         super().__init__(name)
         self._experiment = experiment
         self.spec = spec

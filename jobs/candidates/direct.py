@@ -50,9 +50,9 @@ class DecisionCandidate(Candidate):
 
 
 class TrainedCandidate(Candidate):
-    training: "DecisionTraining"
+    training: DecisionTraining
 
-    def __init__(self, book: Book, training: "DecisionTraining") -> None:
+    def __init__(self, book: Book, training: DecisionTraining) -> None:
         super().__init__(training.name)
         self.training, self.model = training, training.model
         self.sees_order = training.reads_options

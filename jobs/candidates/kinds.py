@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gatelab.jobs.steps.lora import LoraTraining
 
 
-def build_candidate(experiment: "Experiment", name: str) -> Candidate:
+def build_candidate(experiment: Experiment, name: str) -> Candidate:
     lab, snapshot, book = experiment.lab, experiment.snapshot, experiment.book
     if name in lab.train and not lab.is_model(name):
         return TrainedCandidate(book, experiment.decision(name))
@@ -51,14 +51,14 @@ def build_candidate(experiment: "Experiment", name: str) -> Candidate:
             return RuleCandidate(name, snapshot.operations[name], stem)
 
 
-def _lora(experiment: "Experiment", model: str) -> "LoraTraining | None":
+def _lora(experiment: Experiment, model: str) -> LoraTraining | None:
     """Return the training that a model's weights come from, if any."""
     lab = experiment.lab
     origin = None if isinstance(lab.model(model), EndpointModel) else origin_of(lab, model).name
     return experiment.lora(origin) if origin in lab.train else None
 
 
-def build_model(experiment: "Experiment", name: str) -> Model:
+def build_model(experiment: Experiment, name: str) -> Model:
     if isinstance(spec := experiment.lab.model(name), EndpointModel):
         return Endpoint(name, spec)
     lora = _lora(experiment, name)

@@ -48,7 +48,7 @@ class PromptedCandidate(Candidate):
     sees_order = sees_options = True
 
     def __init__(
-        self, experiment: "Experiment", name: str, spec: Prompted, model: Model, training: "LoraTraining | None"
+        self, experiment: Experiment, name: str, spec: Prompted, model: Model, training: LoraTraining | None
     ) -> None:
         super().__init__(name)
         self.model, self.training = model, training

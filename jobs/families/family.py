@@ -36,7 +36,7 @@ class FamilyReport:
 
 
 class Family:
-    def __init__(self, experiment: "Experiment", name: str) -> None:
+    def __init__(self, experiment: Experiment, name: str) -> None:
         self.name = name
         self.spec = spec = experiment.lab.families[name]
         self.normalising: Normalising | None = None

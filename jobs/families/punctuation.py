@@ -51,7 +51,7 @@ def only_punctuation_differs(before: str, after: str) -> bool:
 
 
 def normalise(
-    experiment: "Experiment", spec: Normalise, drafts: list[Draft], waits: Waits
+    experiment: Experiment, spec: Normalise, drafts: list[Draft], waits: Waits
 ) -> tuple[Normalising | None, Waits]:
     before = [draft.row.target for draft in drafts]
     heavy = [draft for draft in drafts if waits or dash_rate(draft.row.target) > spec.above]

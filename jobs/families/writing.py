@@ -51,7 +51,7 @@ class Draft:
 
 
 def write(
-    experiment: "Experiment", name: str, spec: Questions | Phrasings | Refusals, rows: list[Row]
+    experiment: Experiment, name: str, spec: Questions | Phrasings | Refusals, rows: list[Row]
 ) -> tuple[list[Draft], Waits]:
     brief = experiment.snapshot.texts[spec.brief] if spec.brief else _BRIEFS[spec.kind]
     if isinstance(spec, Refusals):
@@ -72,7 +72,7 @@ def _offspring(row: Row, number: int, prompt: str, completion: str) -> Row:
 
 
 def _questions(
-    experiment: "Experiment", spec: Questions | Phrasings, brief: str, rows: list[Row]
+    experiment: Experiment, spec: Questions | Phrasings, brief: str, rows: list[Row]
 ) -> tuple[list[Draft], Waits]:
     drafts = [
         Draft(_offspring(row, 0, "", row.target or row.input), f"the text is {problem}")
@@ -106,7 +106,7 @@ def _questions(
     return [*(draft for draft, _ in written), *drafts], waits
 
 
-def _judge(experiment: "Experiment", judge: str, drafts: list[tuple[Draft, Waits]]) -> Waits:
+def _judge(experiment: Experiment, judge: str, drafts: list[tuple[Draft, Waits]]) -> Waits:
     question = Question("Does the text answer the question?", _ANSWERS, briefing=briefing(_RUBRIC), reasoned=True)
     cases = [(case(d.row, {"text": d.row.target, "question": d.row.input}), waits) for d, waits in drafts]
     verdicts = consult(experiment.book, experiment.candidate(judge), question, cases) if cases else []
@@ -122,7 +122,7 @@ def _unwritten(answer: Answer) -> str | None:
 
 
 def _refusals(
-    experiment: "Experiment", name: str, spec: Refusals, brief: str, rows: list[Row]
+    experiment: Experiment, name: str, spec: Refusals, brief: str, rows: list[Row]
 ) -> tuple[list[Draft], Waits]:
     axes = {fold(axis): words for axis, words in spec.axes.items()}
     planned, briefs = [], []

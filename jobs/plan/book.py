@@ -29,7 +29,7 @@ JUDGE = "judge"
 
 class Need(NamedTuple):
     subject: str
-    after: "Waits"
+    after: Waits
     """What must be done before this can be known exactly."""
 
 
@@ -60,7 +60,7 @@ class Answer(NamedTuple):
     handed_on: bool = False
 
     @classmethod
-    def pending(cls, waits: Waits) -> "Answer":
+    def pending(cls, waits: Waits) -> Answer:
         return cls(cause=PENDING, waits=waits)
 
     @property

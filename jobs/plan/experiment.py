@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from gatelab.jobs.candidates.base import Candidate, Question
 from gatelab.jobs.candidates.kinds import build_candidate, build_model
@@ -28,8 +28,6 @@ from gatelab.store.lab.training import Lora
 if TYPE_CHECKING:
     from gatelab.jobs.scoring.sweep import Sweep
 
-T = TypeVar("T")
-
 
 class Rows(NamedTuple):
     rows: list[Row]
@@ -47,7 +45,7 @@ class Experiment:
         """The answers that each ledger and family rests on."""
         self._worked_out: dict[Hashable, Any] = {}
 
-    def once(self, key: Hashable, work_out: Callable[[], T], kind: str = "ask") -> T:
+    def once[T](self, key: Hashable, work_out: Callable[[], T], kind: str = "ask") -> T:
         if key not in self._worked_out:
             # What it needs does not depend on who happens to ask first.
             with self.book.context(NOTHING, kind), self.book.wanting(True):
@@ -63,7 +61,7 @@ class Experiment:
     def family(self, name: str) -> Family:
         return self.once(("family", name), lambda: self._noting_calls(Family, name), kind="write")
 
-    def _noting_calls(self, make: Callable[["Experiment", str], T], name: str) -> T:
+    def _noting_calls[T](self, make: Callable[[Experiment, str], T], name: str) -> T:
         with self.book.noting(self.calls_to_make.setdefault(name, [])):
             return make(self, name)
 
@@ -79,12 +77,12 @@ class Experiment:
         spec = spec.model_copy(update={"seed": getattr(spec, "seed", 0) + number}) if number else spec
         return LoraTraining(self, fit, spec) if isinstance(spec, Lora) else DecisionTraining(self, fit, spec)
 
-    def sweep(self, name: str) -> "Sweep":
+    def sweep(self, name: str) -> Sweep:
         from gatelab.jobs.scoring.sweep import Sweep
 
         return self.once(("sweep", name), lambda: Sweep(self, name))
 
-    def reseeded(self, name: str) -> list["Experiment"]:
+    def reseeded(self, name: str) -> list[Experiment]:
         """Return the experiment once more for each further seed of the trainings that a candidate is made of."""
         trainings = [part.training for part in self.candidate(name).whole() if part.training]
         seeds = max((self.lab.train[training.name].seeds for training in trainings), default=1)

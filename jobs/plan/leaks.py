@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 LONG_KEY = 100
 
 
-def unlike_held_out(experiment: "Experiment", source: str, rows: list[Row], spare_own_splits: bool) -> list[Row]:
+def unlike_held_out(experiment: Experiment, source: str, rows: list[Row], spare_own_splits: bool) -> list[Row]:
     """Leave out the rows of a source that nearly repeat a held-out or sealed one.
 
     Training spares nothing. Examples and calibration may come from a split such as dev, which is then not held
@@ -61,7 +61,7 @@ def giving_away(db: Database, rows: list[Row], held_out: list[Row]) -> set[int]:
 
 
 def fit_for_training(
-    experiment: "Experiment", source: str, rows: list[Row], needs_target: bool = True
+    experiment: Experiment, source: str, rows: list[Row], needs_target: bool = True
 ) -> tuple[list[Row], dict[str, int]]:
     """Return the rows that may be trained on, and how many were left out for each reason."""
     snapshot, own = experiment.snapshot, underlying_data(experiment.lab, source)

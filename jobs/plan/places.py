@@ -15,7 +15,7 @@ def relative(path: str, root: Path) -> str:
     return str(Path(path).relative_to(root)) if Path(path).is_relative_to(root) else path
 
 
-def with_paths(snapshot: "Snapshot", change: Change) -> "Snapshot":
+def with_paths(snapshot: Snapshot, change: Change) -> Snapshot:
     weights = {
         name: each if each.on_hub else replace(each, location=change(each.location))
         for name, each in snapshot.weights.items()
@@ -38,6 +38,6 @@ def with_paths(snapshot: "Snapshot", change: Change) -> "Snapshot":
     )
 
 
-def _corpus_with_paths(corpus: "FrozenCorpus", change: Change) -> "FrozenCorpus":
+def _corpus_with_paths(corpus: FrozenCorpus, change: Change) -> FrozenCorpus:
     address = corpus.address._replace(file=corpus.address.file and change(corpus.address.file))
     return corpus.model_copy(update={"address": address, "folder": corpus.folder and change(corpus.folder)})

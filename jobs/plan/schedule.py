@@ -18,7 +18,7 @@ class PlannedJob:
     work: Work
     requests: dict[str, Request] = field(default_factory=dict)
     benches: dict[str, Bench] = field(default_factory=dict)
-    after: list["PlannedJob"] = field(default_factory=list)
+    after: list[PlannedJob] = field(default_factory=list)
 
     @property
     def calls(self) -> int:

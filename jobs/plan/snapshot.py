@@ -68,7 +68,7 @@ class Incumbent(_Frozen):
 
     candidate: str
     content: str
-    snapshot: "Snapshot | None"
+    snapshot: Snapshot | None
 
 
 class Snapshot(_Frozen):
@@ -112,7 +112,7 @@ class Snapshot(_Frozen):
         return key
 
     @classmethod
-    def load(cls, folder: LabFolder, key: str) -> "Snapshot":
+    def load(cls, folder: LabFolder, key: str) -> Snapshot:
         with suppress(FileNotFoundError, ValueError):
             content = folder.snapshot(key).read_text(encoding="utf-8")
             # What is promoted or served is stored under a name, and any other under its own hash.

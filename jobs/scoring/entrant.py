@@ -80,7 +80,7 @@ class Entrant:
             samples[MetricName(bench, name)] = [Repeats(figures, exact=name.endswith("_gb"))]
         return samples
 
-    def against(self, other: "Entrant", metric: MetricName, in_service: bool = False) -> list[Pairing]:
+    def against(self, other: Entrant, metric: MetricName, in_service: bool = False) -> list[Pairing]:
         """Return its samples and the other's for each pair of their seeds, if they can be compared on this metric.
 
         Of what was promoted, only the first seed is in service.
@@ -94,7 +94,7 @@ class Entrant:
         whole = own.complete and (own is self or not own.cut_short)
         return [(samples, [Even()]) for samples in own.by_seed(metric)] if whole else []
 
-    def bout(self, other: "Entrant", suite: str) -> "Entrant":
+    def bout(self, other: Entrant, suite: str) -> Entrant:
         others = [each.candidate for each in self.seeds[1:]]
         return Entrant(self._experiment, self.candidate, [suite], None, (), other.candidate, others, self._stopped)
 

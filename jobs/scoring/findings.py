@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gatelab.jobs.scoring.contest import Contest
 
 
-def findings(contest: "Contest", name: str, criteria: Iterable[Criterion]) -> list[Finding]:
+def findings(contest: Contest, name: str, criteria: Iterable[Criterion]) -> list[Finding]:
     """Of those criteria that apply to it."""
     opponent, excused = contest.opponent(name), contest.spec.excused(name)
     return [
@@ -25,7 +25,7 @@ def findings(contest: "Contest", name: str, criteria: Iterable[Criterion]) -> li
     ]
 
 
-def _finding(contest: "Contest", criterion: Criterion, entrant: Entrant, opponent: Entrant | None) -> Finding:
+def _finding(contest: Contest, criterion: Criterion, entrant: Entrant, opponent: Entrant | None) -> Finding:
     metric, rival = criterion.metric, opponent if criterion.against_control else None
     pairs = [pair for pairing in entrant.against(rival, metric) for pair in aligned(*pairing)] if rival else []
     own = [own for own, _ in pairs] if rival else entrant.samples.get(metric)
@@ -41,12 +41,12 @@ def _finding(contest: "Contest", criterion: Criterion, entrant: Entrant, opponen
     return Finding(str(criterion), str(metric), "undecided", reason=reason)
 
 
-def distrust(contest: "Contest", metric: MetricName) -> str:
+def distrust(contest: Contest, metric: MetricName) -> str:
     failed = next((card for card in contest.calibrations_of(metric) or () if not card.counts), None)
     return f"the judge {failed.judge} is not shown to beat chance on {failed.name}" if failed else ""
 
 
-def hopeless(all_stopped: "Contest") -> set[str]:
+def hopeless(all_stopped: Contest) -> set[str]:
     """Return the candidates that fail whatever their missing answers turn out to be, and that no other is set against.
 
     A missing answer is unscored here, and a criterion fails only if it does with all unscored rows in its favour.

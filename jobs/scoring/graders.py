@@ -74,7 +74,7 @@ def grades(
             return Answer(cause=answer.cause) if answer.cause else Answer("miss")
         return None if judge else Answer("match" if _GRADERS[spec.grader](answer, row) else "miss")
 
-    marks = list(map(settled, rows, answers))
+    marks = list(map(settled, rows, answers, strict=True))
     open_rows = [
         (row, _standing_in(name, row, a)) for row, a, mark in zip(rows, answers, marks, strict=True) if not mark
     ]
@@ -103,7 +103,7 @@ def outcomes(
             return Answer("tie" if all(void) else "loss" if void[0] else "win")
         return Answer("tie") if first.value == second.value else None
 
-    marks = list(map(settled, own, theirs))
+    marks = list(map(settled, own, theirs, strict=True))
     open_rows = [
         (row, _standing_in(names[0], row, first), _standing_in(names[1], row, second))
         for row, first, second, mark in zip(rows, own, theirs, marks, strict=True)

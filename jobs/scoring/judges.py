@@ -78,10 +78,10 @@ class Judge:
     def compare(self, rows: Sequence[Row], firsts: Sequence[Answer], seconds: Sequence[Answer]) -> list[Pair]:
         if isinstance(judge := self.candidate, RecordedCandidate):
             waits = [first.waits | second.waits for first, second in zip(firsts, seconds, strict=True)]
-            picks = [list(map(_recorded, judge.cells(rows, order), waits)) for order in ("a b", "b a")]
-            return list(map(Pair, *picks))
+            picks = [list(map(_recorded, judge.cells(rows, order), waits, strict=True)) for order in ("a b", "b a")]
+            return list(map(Pair, *picks, strict=True))
         swapped = [v._replace(value=_SWAPPED.get(v.value or "", v.value)) for v in self._pick(rows, seconds, firsts)]
-        return list(map(Pair, self._pick(rows, firsts, seconds), swapped))
+        return list(map(Pair, self._pick(rows, firsts, seconds), swapped, strict=True))
 
     def _pick(self, rows: Sequence[Row], firsts: Sequence[Answer], seconds: Sequence[Answer]) -> list[Answer]:
         cases: list[tuple[Row, Waits]] = []

@@ -59,11 +59,11 @@ class Share(Sample):
         self._effective: dict[bool, float] = {}
 
     @classmethod
-    def of(cls, outcomes: Sequence[bool | None], groups: Groups) -> "Share":
+    def of(cls, outcomes: Sequence[bool | None], groups: Groups) -> Share:
         return cls([bool(outcome) for outcome in outcomes], [outcome is not False for outcome in outcomes], groups)
 
     @classmethod
-    def mean_of(cls, shares: Sequence["Share"]) -> "Share":
+    def mean_of(cls, shares: Sequence[Share]) -> Share:
         floor, ceiling = (
             [sum(row) / len(shares) for row in zip(*(share.outcomes[top] for share in shares), strict=True)]
             for top in (False, True)
@@ -81,15 +81,15 @@ class Share(Sample):
     def interval(self, top: bool, alpha: float) -> Interval:
         return wilson(self.value(top), self.effective_rows(top), alpha)
 
-    def gains(self, other: "Share", top: bool) -> list[float]:
+    def gains(self, other: Share, top: bool) -> list[float]:
         return [own - theirs for own, theirs in zip(self.outcomes[top], other.outcomes[not top], strict=True)]
 
     moved = gains
 
-    def interval_over(self, other: "Share", top: bool, alpha: float) -> Interval:
+    def interval_over(self, other: Share, top: bool, alpha: float) -> Interval:
         return gain_interval(self.gains(other, top), self.groups, alpha)
 
-    def p_against(self, other: "Share", top: bool) -> float:
+    def p_against(self, other: Share, top: bool) -> float:
         return sign_flip_p(self.gains(other, top), self.groups, min(self._unit, other._unit))
 
 
@@ -150,7 +150,7 @@ class MacroF1(Sample):
         rows = self._accuracy.effective_rows(top)
         return wilson(value, min(rows, value * (1 - value) / variance) if variance > 1e-15 else rows, alpha)
 
-    def interval_over(self, other: "MacroF1", top: bool, alpha: float) -> Interval:
+    def interval_over(self, other: MacroF1, top: bool, alpha: float) -> Interval:
         """The jackknife's, and never narrower than the accuracy's, since few differences make it too sure."""
         delta = self.value(top) - other.value(not top)
         half = z_score(alpha) * math.sqrt(f1.jackknife_variance(self._counts[top], other._counts[not top]))
@@ -158,7 +158,7 @@ class MacroF1(Sample):
         low, high = self._accuracy.interval_over(other._accuracy, top, alpha)
         return Interval(max(delta - max(half, centre - low), -1), min(delta + max(half, high - centre), 1))
 
-    def p_against(self, other: "MacroF1", top: bool) -> float:
+    def p_against(self, other: MacroF1, top: bool) -> float:
         return f1.permutation_p(self._counts[top], other._counts[not top])
 
 

@@ -17,7 +17,7 @@ def error_body(message: str, status: int) -> dict[str, object]:
 
 
 class _Unavailable(BaseHTTPRequestHandler):
-    server: "Door"
+    server: Door
     timeout = 10
 
     def do_POST(self) -> None:

@@ -77,7 +77,7 @@ def front(wish: Wish, responder: Responder) -> web.Application:
     async def complete(request: web.Request) -> web.StreamResponse:
         try:
             body: Any = json.loads(await request.read())
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             body = None
         if not isinstance(body, dict):
             return _error("The body must be a JSON object.", 400)

@@ -68,7 +68,7 @@ def revive() -> list[str]:
     return []
 
 
-def start_keeper(wish: "Wish", environment: Mapping[str, str]) -> None:
+def start_keeper(wish: Wish, environment: Mapping[str, str]) -> None:
     """Unless it has one. Call this while editing the wishes."""
     if (lock := try_lock(wish.keeper_lock)) is None:
         return

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from aiohttp import ClientError, ClientSession, web
 from pydantic import ValidationError
@@ -24,7 +24,6 @@ from gatelab.store.lab.models import Decodes
 from gatelab.store.records import Reply
 
 Body = dict[str, Any]
-T = TypeVar("T")
 _SYSTEM = ("system", "developer")
 
 
@@ -94,14 +93,14 @@ class Relay(Responder):
             try:
                 async for line in upstream.content:
                     await response.write(line.replace(inner, outer))
-            except (ClientError, TimeoutError, ConnectionError):
+            except ClientError, TimeoutError, ConnectionError:
                 # A clean end would pass for a whole answer.
                 with suppress(AttributeError):
                     request.transport.abort()  # type: ignore[union-attr]
         return response
 
 
-class _InProcess(Responder, Generic[T]):
+class _InProcess[T](Responder):
     """Answers, in one batch, all that arrived while the last batch ran."""
 
     def __init__(self) -> None:

@@ -64,16 +64,16 @@ def keeping_quiet(patience: float, progress: Progress) -> Iterator[None]:
 class Room(ExitStack):
     """A job's card. What it takes, it holds until the block ends."""
 
-    def __init__(self, evictions: Mapping[str, "Evict"], lab: Path, progress: Progress) -> None:
+    def __init__(self, evictions: Mapping[str, Evict], lab: Path, progress: Progress) -> None:
         super().__init__()
         self._evictions, self._lab, self._progress = evictions, lab, progress
 
-    def borrow(self, setup: str) -> "Record | None":
+    def borrow(self, setup: str) -> Record | None:
         """Return the served model's server, if that has this setup."""
         from gatelab.backends.machine.launches import offered
         from gatelab.jobs.serving.wishes import read_wishes
 
-        def find() -> "Record | None":
+        def find() -> Record | None:
             wish = read_wishes().current
             return offered(setup, wish.log) if wish and wish.state == "ready" else None
 

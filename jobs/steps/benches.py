@@ -27,7 +27,7 @@ class Spread:
     n: int
 
     @classmethod
-    def of(cls, figures: list[float]) -> "Spread | None":
+    def of(cls, figures: list[float]) -> Spread | None:
         return cls(median(figures), min(figures), max(figures), len(figures)) if figures else None
 
 

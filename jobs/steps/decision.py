@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class DecisionTraining(Training):
     spec: DecisionTable
 
-    def __init__(self, experiment: "Experiment", fit: Fit, spec: DecisionTable) -> None:
+    def __init__(self, experiment: Experiment, fit: Fit, spec: DecisionTable) -> None:
         super().__init__(experiment, fit, spec)
         self.options = experiment.snapshot.options[spec.choice]
         self.base = None if isinstance(spec, Words) or not spec.base else experiment.snapshot.weights[spec.base]

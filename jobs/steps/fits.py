@@ -15,7 +15,7 @@ class Fit:
     name: str
     number: int
     """Of its seed, from 0."""
-    sweep: "Sweep | None"
+    sweep: Sweep | None
 
     @property
     def label(self) -> str:

@@ -41,7 +41,7 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, experiment: "Experiment", name: str) -> None:
+    def __init__(self, experiment: Experiment, name: str) -> None:
         self.name = name
         self.spec = experiment.lab.labels[name]
         self.question = experiment.question(self.spec.choice)

@@ -2,6 +2,7 @@
 
 import shutil
 from functools import cached_property
+from itertools import batched
 from statistics import mean
 from typing import TYPE_CHECKING, cast
 
@@ -33,7 +34,7 @@ class LoraTraining(Training):
     spec: Lora
     base: Weights
 
-    def __init__(self, experiment: "Experiment", fit: Fit, spec: Lora) -> None:
+    def __init__(self, experiment: Experiment, fit: Fit, spec: Lora) -> None:
         super().__init__(experiment, fit, spec)
         name = fit.name
         self.base = experiment.snapshot.weights[base_of(experiment.lab, name)]
@@ -130,7 +131,7 @@ class LoraTraining(Training):
             steps = trained.steps_per_epoch
             report.lora = LoraReport(
                 too_long=[f"{self.rows[index].place} (id {self.rows[index].id})" for index in trained.too_long],
-                loss_by_epoch=[mean(trained.losses[at : at + steps]) for at in range(0, len(trained.losses), steps)],
+                loss_by_epoch=[mean(epoch) for epoch in batched(trained.losses, steps, strict=False)],
                 **trained.model_dump(exclude={"too_long", "max_length", "steps_per_epoch", "fit"}),
             )
         return report

@@ -54,7 +54,7 @@ def _changes() -> TypeAdapter[Changes]:
 
 
 class Refresh:
-    def __init__(self, experiment: "Experiment", name: str) -> None:
+    def __init__(self, experiment: Experiment, name: str) -> None:
         self.name = name
         self._spec, self._corpus = experiment.lab.corpora[name], experiment.snapshot.corpora[name]
         self._embedder, self._db = experiment.snapshot.weights[self._spec.embedder], experiment.book.db

@@ -26,7 +26,7 @@ class Training(ABC):
     folder: Path
     waits: Waits
 
-    def __init__(self, experiment: "Experiment", fit: Fit, spec: DecisionTable | Lora) -> None:
+    def __init__(self, experiment: Experiment, fit: Fit, spec: DecisionTable | Lora) -> None:
         self.name, self.fit, self.spec = fit.name, fit, spec
         self.rows: list[Row] = []
         self.left_out: dict[str, int] = {}
@@ -60,7 +60,7 @@ class Training(ABC):
         needs_card = bool(reads) and not self._experiment.lab.cluster_for(self.spec)
         return Work("train", self.fit.label, needs_card, reads=reads, uses_torch=own_torch, task=task)
 
-    def _run_step(self, step: "Step", out: Path, progress: Progress) -> None:
+    def _run_step(self, step: Step, out: Path, progress: Progress) -> None:
         if cluster := self._experiment.lab.cluster_for(self.spec):
             from gatelab.backends.cluster.remote import run_on_cluster
 

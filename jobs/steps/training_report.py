@@ -64,7 +64,7 @@ class TrainingReport:
     folder: str
     lora: LoraReport | None = None
     sweep: SweepReport | None = None
-    other_seeds: list["TrainingReport"] = field(default_factory=list)
+    other_seeds: list[TrainingReport] = field(default_factory=list)
 
 
 def link_report(link: Link) -> LinkReport:

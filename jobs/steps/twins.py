@@ -33,7 +33,7 @@ class TwinTally:
 
 
 def write_twins(
-    experiment: "Experiment", spec: Labels, parents: list[Row], originals: list[Row], waits: Waits
+    experiment: Experiment, spec: Labels, parents: list[Row], originals: list[Row], waits: Waits
 ) -> tuple[list[Row], Waits, TwinTally]:
     """Return the twins, each with its brief as its target. While any wait remains, they are stand-ins."""
     assert spec.twins

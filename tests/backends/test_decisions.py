@@ -57,7 +57,7 @@ def test_an_encoder_learns_and_loads_again(spec, minilm, tmp_path):
             layer_stack(TextEncoder(w).model) for w in (Weights(str(tmp_path / "link-1"), "", False), minilm)
         )
         same = [
-            all(map(torch.equal, ours.parameters(), theirs.parameters()))
+            all(map(torch.equal, ours.parameters(), theirs.parameters(), strict=True))
             for ours, theirs in zip(saved, base, strict=True)
         ]
         assert same == [True] * (6 - spec.top_layers) + [False] * spec.top_layers

@@ -24,7 +24,7 @@ def wheel(folder, name, version, source, needs=None):
     return path
 
 
-def test_a_layer_never_replaces_the_environments_torch(tmp_path, monkeypatch):
+def test_a_layer_keeps_the_environments_torch_unless_any_will_do(tmp_path, monkeypatch):
     (wheels := tmp_path / "wheels").mkdir(), (out := tmp_path / "out").mkdir()
     for name, value in {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": wheels, "XDG_CACHE_HOME": tmp_path / "cache"}.items():
         monkeypatch.setenv(name, str(value))
@@ -34,11 +34,15 @@ def test_a_layer_never_replaces_the_environments_torch(tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     subprocess.run([tmp_path / "env/bin/pip", "install", "--quiet", own], check=True)
 
-    def run(requirement):
-        step = Step(SimpleNamespace(__module__="tool", __name__="report"), {}, requirements=[requirement])
-        run_step(step, Place(python=str(tmp_path / "env")), out, lambda *_: None)
+    def run(requirement, place, **options):
+        step = Step(SimpleNamespace(__module__="tool", __name__="report"), {}, requirements=[requirement], **options)
+        run_step(step, place, out, lambda *_: None)
+        return (out / "torch").read_text()
 
-    run("tool")
-    assert (out / "torch").read_text() == "own"
-    with pytest.raises(LabError, match=r"must keep torch==2\.10"):
-        run("tool>=2")
+    named = Place(python=str(tmp_path / "env"))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "env/bin/python"))
+    assert run("tool", named) == "own"
+    for place, any_torch in ((named, False), (named, True), (Place(), False)):
+        with pytest.raises(LabError, match=r"must keep torch==2\.10"):
+            run("tool>=2", place, any_torch_will_do=any_torch)
+    assert run("tool>=2", Place(), any_torch_will_do=True) == "from the index"

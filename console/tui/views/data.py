@@ -54,7 +54,7 @@ class DataView(Pane):
     PLACE = "Data"
     main: Listing[Holding]
 
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         super().__init__(frame)
         self.main = Listing(_COLUMNS, _cells, lambda holding: holding.name, heading="Data", classes="snug")
         self.detail = self._about = Page()

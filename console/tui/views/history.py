@@ -31,7 +31,7 @@ class HistoryScreen(Pane):
     PLACE = "History"
     main: Listing[PastRun]
 
-    def __init__(self, frame: "Console", gate: str, metric: str | None, scorecard_of: Callable[[int], Pane]) -> None:
+    def __init__(self, frame: Console, gate: str, metric: str | None, scorecard_of: Callable[[int], Pane]) -> None:
         super().__init__(frame)
         self.main = Listing(_COLUMNS, _cells, lambda past: past.run, run_changes, f"Runs of {gate}", "snug")
         self.detail = self._plot = Page()

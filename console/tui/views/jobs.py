@@ -61,7 +61,7 @@ class JobsView(Pane):
     PLACE = "Jobs"
     main: Listing[Job]
 
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         super().__init__(frame)
         self.main = Listing(
             _COLUMNS, _cells, lambda job: job.id, lambda job: f"{job.label} {job.state}", "Jobs", "snug"
@@ -167,7 +167,7 @@ class JobsView(Pane):
 class _JobLog(LogScreen):
     """The job can fail, or start again, while its log is read."""
 
-    def __init__(self, frame: "Console", job: Job) -> None:
+    def __init__(self, frame: Console, job: Job) -> None:
         super().__init__(frame, job.label, self._logs(LabFolder(frame.root), job))
         self._job = job.id
         self._outcome = Feed[tuple[list[Path], str]](self.lane(reopen=False), lambda found: self.show(*found))

@@ -33,7 +33,7 @@ class LabView(Pane):
     PLACE = "Lab"
     main: Listing[Step]
 
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         super().__init__(frame)
         self.main = Listing(_COLUMNS, _cells, lambda step: step.name, heading="Steps", classes="snug")
         self.detail = self._about = Page()

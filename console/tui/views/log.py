@@ -73,7 +73,7 @@ class LogScreen(Pane):
     PLACE = "Log"
     main: LogWindow
 
-    def __init__(self, frame: "Console", title: str, attempts: Sequence[Path], why: str = "") -> None:
+    def __init__(self, frame: Console, title: str, attempts: Sequence[Path], why: str = "") -> None:
         super().__init__(frame)
         self._title, self._attempts, self._why = title, attempts, why
         self._back = 0

@@ -47,7 +47,7 @@ class ModelsView(Pane):
     PLACE = "Models"
     main: Listing[Servable]
 
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         super().__init__(frame)
         self.main = Listing(_COLUMNS, self._cells, lambda each: each.name, heading="Can be served", classes="snug")
         self._serving = Page(classes="snug")

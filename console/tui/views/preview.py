@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Preview(Question):
-    def __init__(self, frame: "Console", names: list[str], fresh: bool = False) -> None:
+    def __init__(self, frame: Console, names: list[str], fresh: bool = False) -> None:
         self._names, self._fresh = names, fresh
         self._command = command_line(["run", *names, *["--fresh"] * fresh])
         heading = f"Run {', '.join(names) or 'all that is stale'}?"

@@ -29,7 +29,7 @@ class PromptBox(Typing):
     PLACE = "Prompt box"
     main: Page
 
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         super().__init__(frame, [Field("Prompt")])
         self.main = Page("Try", keys="Up/Down")
         self.main.show(Text("Each prompt is sent alone, to the port, and nothing is stored.", "dim"))

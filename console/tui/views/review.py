@@ -31,7 +31,7 @@ class ReviewScreen(Pane):
     PLACE = "Review"
     main: Page
 
-    def __init__(self, frame: "Console", holding: Holding, audit: int | None, source: str | None, again: bool) -> None:
+    def __init__(self, frame: Console, holding: Holding, audit: int | None, source: str | None, again: bool) -> None:
         super().__init__(frame)
         self._holding = holding
         special = {"Rejected pairs": again, "Audit": audit, f"Labels by {source}": source}

@@ -49,7 +49,7 @@ class RowsScreen(Pane):
     main: Listing[Case]
 
     def __init__(
-        self, frame: "Console", lane: Lane, held: Contest, candidate: str, metric: str, against: str | None
+        self, frame: Console, lane: Lane, held: Contest, candidate: str, metric: str, against: str | None
     ) -> None:
         """`lane` is the one that made `held`."""
         super().__init__(frame)

@@ -42,7 +42,7 @@ class ScorecardsView(Pane):
     PLACE = "Scorecards"
     main: Grid[str]
 
-    def __init__(self, frame: "Console", gate: str = "", run: int | None = None) -> None:
+    def __init__(self, frame: Console, gate: str = "", run: int | None = None) -> None:
         """With a run, it stays on that one."""
         super().__init__(frame)
         self.main = Grid([], self._cells, str, heading="Candidates", classes="snug")

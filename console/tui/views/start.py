@@ -34,7 +34,7 @@ class Start(Pane):
     PLACE = "Start"
     main: Listing[tuple[str, str]]
 
-    def __init__(self, frame: "Console") -> None:
+    def __init__(self, frame: Console) -> None:
         super().__init__(frame)
         self.main = Listing([Column("From"), Column("What it asks")], list, str, heading="Start a lab")
         own = _OWN, "Does a small fine-tune beat a word count, on your table of texts and labels?"

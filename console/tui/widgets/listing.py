@@ -1,14 +1,13 @@
 """Tables with a cursor. Textual's own measures every row that it is given, which takes seconds for 10,000."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rich.text import Text
 
 from gatelab.console.tui.widgets.canvas import FAR, Canvas
 from gatelab.console.tui.widgets.text import fitted, line
 
-T = TypeVar("T")
 _GAP = "  "
 _NARROWEST = 80
 
@@ -21,7 +20,7 @@ class Column(NamedTuple):
     """It is left out of a table that is narrower."""
 
 
-class Listing(Canvas, Generic[T]):
+class Listing[T](Canvas):
     def __init__(
         self,
         columns: Sequence[Column],
@@ -114,7 +113,7 @@ class Listing(Canvas, Generic[T]):
         return Text.assemble((row.plain, "reverse")) if selected else row
 
 
-class Grid(Listing[T]):
+class Grid[T](Listing[T]):
     """Its cursor is on one cell. The first column stays in view, and the others scroll sideways."""
 
     column = 1
