@@ -55,7 +55,7 @@ class Lane:
     def run[T](self, work: Callable[[], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
         """`then` and `fail` are called on the screen's thread."""
 
-        def call[T]() -> None:
+        def call() -> None:
             try:
                 outcome = partial(then, work())
             except Exception as error:

@@ -26,11 +26,11 @@ def _copies(module: nn.Module, original: type[nn.Module]) -> bool:
 
 
 def _normed(norm: Any, inputs: Tensor) -> Any:
-    return _Norm.apply(inputs.contiguous(), norm.weight, norm.variance_epsilon)  # type: ignore[no-untyped-call]
+    return _Norm.apply(inputs.contiguous(), norm.weight, norm.variance_epsilon)
 
 
 def _gated(layer: Any, inputs: Tensor) -> Any:
-    return layer.down_proj(_Gate.apply(layer.gate_proj(inputs), layer.up_proj(inputs)))  # type: ignore[no-untyped-call]
+    return layer.down_proj(_Gate.apply(layer.gate_proj(inputs), layer.up_proj(inputs)))
 
 
 class _Norm(torch.autograd.Function):
