@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from gatelab.backends.local import language, scoring
+from gatelab.backends.local import batching, language, scoring
 from gatelab.backends.local.batching import Batching, Put
 from gatelab.backends.local.language import TransformersBackend
 from gatelab.backends.local.loading import DEVICE
@@ -212,6 +212,15 @@ def test_on_a_gpu_frames_that_fit_into_one_batch_are_written_together(launch_bou
     prompts = [Put(n, str(n % 2), "", [1] * 100 + [n % 2] * 10 + [n, n]) for n in range(6)]
     found = Batching(10_000, rows, launch_bound).by_prefix(prompts, 8, 1000)
     assert [(shared, len(alike)) for shared, alike in found if alike] == groups
+
+
+@pytest.mark.parametrize(("room", "rows"), [(0, 1), (1 << 20, 10), (1 << 40, 16)])
+def test_a_gpus_batches_follow_the_room_beside_the_weights(room, rows, monkeypatch):
+    model = random_model("llama", ATTENTION)
+    monkeypatch.setattr(batching, "ON_GPU", True)
+    monkeypatch.setattr(batching, "card_size", lambda: model.get_memory_footprint() + room)
+    batches = Batching.for_model(model).batches([Put(n, "", "", [1] * 110) for n in range(16)], 20, 10)
+    assert (len(batches[0]), sum(map(len, batches))) == (rows, 16)
 
 
 @pytest.mark.parametrize("system", ["", "Be brief. " * 30], ids=["alone", "after a prefix"])
