@@ -42,7 +42,8 @@ def surroundings(root: Path, lab: Lab, seals: Callable[[], Seals], db: Database,
     snapshot = Snapshot(lab=lab.only(needed), versions={"gatelab": version("gatelab")})
     for_each_table(snapshot.lab, _Freezer(root, lab, seals, snapshot, db).attach)
     if any(map(lab.cluster_for, snapshot.lab.train.values())) and not find_spec("ray"):
-        raise refusal("[ray]", f"a cluster needs an extra. Install it with `{install_command('ray')}`.")
+        remedy = f"Install it with `{install_command('ray')}`. Ray has builds for Python 3.14."
+        raise refusal("[ray]", f"a cluster needs an extra. {remedy}")
     if snapshot.weights:
         snapshot.dtype = best_dtype()
         snapshot.hardware = "; ".join(card.name for card in usable_cards(own_torch=not snapshot.runtimes))

@@ -10,12 +10,14 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import pytest
 
 from gatelab.backends.servers.starting import free_port
+from real import require
 from support import ROOT, Lab, eventually, unlike
 from variation import SWEEP, declare
 
@@ -129,6 +131,7 @@ def test_a_cancelled_lora_frees_its_node_and_a_retry_resumes(lab, cluster):
 
 
 def test_an_unreachable_cluster_is_a_clear_error_and_loses_no_job(lab):
+    require(find_spec("ray"), "ray")
     declare(lab, "", f'[ray]\naddress = "ray://127.0.0.1:{free_port()}"\n')
     lab.edit('kind = "encoder"\nbase = "encoder"', 'kind = "words"')
     assert "cannot be used: [Errno 111] Connection refused" in lab("run", status=4).err
