@@ -17,8 +17,11 @@ _NOT_QUANTISED = ["lm_head", "re:.*embed.*", "re:.*router.*", r"re:.*\.gate$", "
 
 def make_nvfp4(out: Path, _progress: object, source: str) -> None:
     """Weights only (NVFP4A16), which needs no calibration rows and no GPU."""
+    scheme = import_module("compressed_tensors.quantization").preset_name_to_scheme("NVFP4A16", ["Linear"])
+    # Its default searches for scales, twenty times as long, and stored answers would be those of other weights.
+    scheme.weights.observer = "memoryless_minmax"
     import_module("llmcompressor").model_free_ptq(
-        source, out, scheme="NVFP4A16", ignore=[*_NOT_QUANTISED, *_not_matrices(Path(source))], max_workers=1
+        source, out, scheme=scheme, ignore=[*_NOT_QUANTISED, *_not_matrices(Path(source))], max_workers=1
     )
 
 

@@ -95,7 +95,9 @@ def test_nvfp4_is_made_and_still_makes_sense(lab):
     assert "Paris" in chat(port, "What is the capital of France?", max_tokens=24)["choices"][0]["message"]["content"]
     lab("stop")
     (config,) = lab.root.glob(".gatelab/artifacts/*/config.json")
-    assert json.loads(config.read_text())["quantization_config"]["format"] == "nvfp4-pack-quantized"
+    made = json.loads(config.read_text())["quantization_config"]
+    (group,) = made["config_groups"].values()
+    assert (made["format"], group["weights"]["observer"]) == ("nvfp4-pack-quantized", "memoryless_minmax")
 
 
 def training(lab, place):
