@@ -46,13 +46,13 @@ class _Tokenizer:
         self._formatter = Jinja2ChatFormatter(self.chat_template or "", ends[0], ends[1])
 
     def apply_chat_template(self, messages: Any, tokenize: bool, add_generation_prompt: bool, **switches: Any) -> str:
-        return self._formatter(messages=messages, **switches).prompt
+        return str(self._formatter(messages=messages, **switches).prompt)
 
     def __call__(self, texts: list[str], add_special_tokens: bool, verbose: bool) -> dict[str, list[list[int]]]:
         return {"input_ids": [self._llama.tokenize(text.encode(), add_special_tokens, special=True) for text in texts]}
 
     def decode(self, tokens: list[int]) -> str:
-        return self._llama.detokenize(tokens, special=True).decode(errors="replace")
+        return str(self._llama.detokenize(tokens, special=True).decode(errors="replace"))
 
     def ends(self, token: int) -> bool:
         assert self.vocabulary
