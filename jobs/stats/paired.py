@@ -24,9 +24,12 @@ def sign_flip_p(gains: Sequence[float], groups: Groups, unit: float = 1) -> floa
     return min(1.0, 2 * float(chances[: smaller_side + 1].sum()))
 
 
-def _fair_coins(count: int) -> list[float]:
-    whole = math.lgamma(count + 1) - count * math.log(2)
-    return [math.exp(whole - math.lgamma(heads + 1) - math.lgamma(count - heads + 1)) for heads in range(count + 1)]
+def _fair_coins(count: int) -> np.ndarray:
+    """By ratios from the middle outwards, since differences of log-factorials lose digits."""
+    heads = np.arange(count // 2, 0, -1)
+    lower = np.append(np.cumprod(heads / (count - heads + 1))[::-1], 1.0)
+    weights = np.concatenate([lower, lower[: count - count // 2][::-1]])
+    return np.divide(weights, math.fsum(weights))
 
 
 def difference_interval(
