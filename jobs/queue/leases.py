@@ -22,13 +22,14 @@ class Busy(Exception):
 
 @dataclass
 class Leases:
-    descriptors: list[int] = field(default_factory=list)
+    held: dict[int, Path] = field(default_factory=dict)
+    """By descriptor."""
     card: str | None = None
 
     def close(self) -> None:
         # Closed and not unlocked, since the supervisor's copies share the lock.
-        while self.descriptors:
-            os.close(self.descriptors.pop())
+        while self.held:
+            os.close(self.held.popitem()[0])
 
     def take(self, folder: LabFolder, job: Job, passed_over: set[Path]) -> None:
         """`passed_over` holds what a job further ahead found busy, which no later one may then slip into."""
@@ -50,10 +51,10 @@ class Leases:
             raise Busy(f"waits for the {'CPU' if cards == [CPU] else 'GPU'}, held by {holders.replace(unsaid, '')}")
 
     def _take_all(self, paths: list[Path], holder: str, passed_over: set[Path]) -> bool:
-        before = len(self.descriptors)
+        before = len(self.held)
         if not (taken := all(self._take(path, holder, passed_over) for path in paths)):
-            while len(self.descriptors) > before:
-                os.close(self.descriptors.pop())
+            while len(self.held) > before:
+                os.close(self.held.popitem()[0])
         return taken
 
     def _take(self, path: Path, holder: str, passed_over: set[Path]) -> bool:
@@ -61,6 +62,6 @@ class Leases:
         if descriptor is None:
             passed_over.add(path)
             return False
-        self.descriptors.append(descriptor)
+        self.held[descriptor] = path
         path.write_text(holder)
         return True

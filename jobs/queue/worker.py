@@ -9,6 +9,7 @@ import secrets
 import subprocess
 import sys
 import time
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -34,6 +35,15 @@ _IDLE_SECONDS = 3.0
 _MOST_AT_ONCE = 8
 
 
+@dataclass
+class _Round:
+    """One pass over the queue. What comes free meanwhile waits for the next, or a job further back would get it."""
+
+    paused: bool = False
+    running: int = 0
+    passed_over: set[Path] = field(default_factory=set)
+
+
 class Worker:
     def __init__(self, folder: LabFolder, mailbox: Mailbox) -> None:
         self._folder = folder
@@ -44,7 +54,8 @@ class Worker:
         )
         self._launch = self._huey.task(name="launch")(self._claim_and_start)
         self._environments: Environments = {}
-        self._passed_over: set[Path] = set()
+        self._round = _Round()
+        self._leased: dict[int, list[Path]] = {}
         self._supervisors: list[subprocess.Popen[bytes]] = []
         self._last_needed = self._last_worked = time.monotonic()
         self._reconciled: object = None
@@ -54,15 +65,21 @@ class Worker:
             self._supervisors = [supervisor for supervisor in self._supervisors if supervisor.poll() is None]
             for job in select_jobs(self._db, "state = 'running'"):
                 self._recover(job)
-            self._send_launches()
-            self._passed_over = set()
-            self._huey.enqueue_scheduled()
-            while task := self._huey.dequeue():
-                self._huey.execute(task)
+            self.launch_ready_jobs()
             self._reconcile_after_changes()
             self._read_mail(_TICK)
         for problem in reconcile(idle_lab=self._folder.root):
             print(problem)
+
+    def launch_ready_jobs(self) -> None:
+        paused = is_paused(self._folder)  # before the jobs, so that a resume finds them in their latest order
+        active = active_jobs(self._db)
+        self._leased = {job.id: self._leased.get(job.id, []) for job in active if job.state == "running"}
+        self._round = _Round(paused, len(self._leased), {path for paths in self._leased.values() for path in paths})
+        self._send_launches(active)
+        self._huey.enqueue_scheduled()
+        while task := self._huey.dequeue():
+            self._huey.execute(task)
 
     def _finds_its_lab(self) -> bool:
         """It follows a move, as only its memory holds the jobs' environments."""
@@ -112,9 +129,9 @@ class Worker:
         state = self._folder.state.stat()
         return f"{marker}-{state.st_dev}-{state.st_ino}"
 
-    def _send_launches(self) -> None:
+    def _send_launches(self, active: list[Job]) -> None:
         sent = {tuple(task.args) for task in (*self._huey.pending(), *self._huey.scheduled())}
-        for job in active_jobs(self._db):
+        for job in active:
             if job.state == "queued" and self._is_ready(job) and (job.id, job.attempt + 1) not in sent:
                 eta = datetime.fromtimestamp(job.not_before, UTC) if job.not_before > time.time() else None
                 self._launch(job.id, job.attempt + 1, priority=job.priority, eta=eta)
@@ -145,14 +162,15 @@ class Worker:
         leases = Leases()
         lock = try_lock(self._folder.flock(f"job-{job.id}"))
         try:
+            self._round.paused |= is_paused(self._folder)
             # The worker stays meanwhile, since only its memory holds the jobs' environments.
-            if is_paused(self._folder):
+            if self._round.paused:
                 raise Busy("the queue is paused; `gatelab resume` starts it")
             if lock is None:
                 raise Busy("waits for its last attempt to end")
-            if len(select_jobs(self._db, "state = 'running'")) >= _MOST_AT_ONCE:
+            if self._round.running >= _MOST_AT_ONCE:
                 raise Busy(f"waits, as {_MOST_AT_ONCE} jobs are running")
-            leases.take(self._folder, job, self._passed_over)
+            leases.take(self._folder, job, self._round.passed_over)
             if leases.card:
                 environment |= visible_setting(leases.card)
             environment[processes.LOG_VARIABLE] = str(self._folder.log(job.id, attempt))
@@ -170,16 +188,19 @@ class Worker:
         claim = {"state": "running", "attempt": attempt, "marker": marker, "waiting": None, "started": time.time()}
         if not update_job(self._db, job.id, unclaimed, rate=None, **claim):
             return
+        self._leased[job.id] = list(leases.held.values())
+        self._round.running += 1
+        self._round.passed_over.update(self._leased[job.id])
         arguments = [
             str(job.id),
             str(attempt),
             self._in_this_lab(marker),
-            ",".join(map(str, leases.descriptors)),
+            ",".join(map(str, leases.held)),
             *job.command,
         ]
         command = processes.python("-m", "gatelab.jobs.queue.supervisor", *arguments)
         try:
-            log, descriptors = self._folder.log(job.id, attempt), [lock, *leases.descriptors]
+            log, descriptors = self._folder.log(job.id, attempt), [lock, *leases.held]
             self._supervisors.append(
                 processes.start_detached(command, self._folder.root, log, descriptors, environment)
             )

@@ -12,54 +12,20 @@ from types import SimpleNamespace
 import pytest
 
 from gatelab.backends.machine.eviction import evict
-from gatelab.jobs.api.workspace import Workspace
-from gatelab.jobs.queue import client
 from gatelab.jobs.serving.sharing import occupant_lock
 from gatelab.jobs.steps import progress
-from gatelab.store.db.jobs import NewJob, add_job, curve_of, get_job, update_job
+from gatelab.store.db.jobs import NewJob, add_job, curve_of, update_job
 from gatelab.store.flocks import locked
 from gatelab.store.lab.eviction import Evict
+from queues import HOLD, Queue, note
 from support import Lab, eventually, gate, last_text, probes
 
-HOLD = "import os, time\nwhile not os.path.exists('release'): time.sleep(0.02)"
 WORKER, SUPERVISOR, WORK = "queue.worker", "queue.supervisor", "-u -m gatelab.jobs.steps.work"
-
-
-class Queue:
-    def __init__(self, lab):
-        lab.declare("")
-        self.lab, self.workspace = lab, Workspace(lab.root)
-        self._count = 0
-
-    def add(self, *programs, **fields):
-        with client.submitting(self.workspace.folder, self.workspace.db) as submission:
-            for program in programs:
-                self._count += 1
-                job = {"kind": "test", "name": "t", "subject": str(self._count), "command": ["-c", program]}
-                job_id = submission.add(NewJob(**job | fields))
-        return job_id
-
-    def job(self, job_id):
-        return get_job(self.workspace.db, job_id)
-
-    def reaches(self, job_id, state):
-        eventually(lambda: self.job(job_id).state == state)
-
-    def waits_for(self, job_id, words):
-        eventually(lambda: words in (self.job(job_id).waiting or ""))
-        assert self.job(job_id).state == "queued"
-
-    def release(self):
-        (self.lab.root / "release").touch()
 
 
 @pytest.fixture
 def queue(lab):
     return Queue(lab)
-
-
-def note(word):
-    return f"open('order', 'a').write('{word} ')"
 
 
 def test_a_card_takes_one_job_across_labs_with_others_beside_it(queue, tmp_path):
