@@ -40,7 +40,6 @@ class _Round:
     """One pass over the queue. What comes free meanwhile waits for the next, or a job further back would get it."""
 
     paused: bool = False
-    running: int = 0
     passed_over: set[Path] = field(default_factory=set)
 
 
@@ -56,6 +55,7 @@ class Worker:
         self._environments: Environments = {}
         self._round = _Round()
         self._leased: dict[int, list[Path]] = {}
+        """What each job holds that was running as the round began, or was started in it."""
         self._supervisors: list[subprocess.Popen[bytes]] = []
         self._last_needed = self._last_worked = time.monotonic()
         self._reconciled: object = None
@@ -75,7 +75,7 @@ class Worker:
         paused = is_paused(self._folder)  # before the jobs, so that a resume finds them in their latest order
         active = active_jobs(self._db)
         self._leased = {job.id: self._leased.get(job.id, []) for job in active if job.state == "running"}
-        self._round = _Round(paused, len(self._leased), {path for paths in self._leased.values() for path in paths})
+        self._round = _Round(paused, {path for paths in self._leased.values() for path in paths})
         self._send_launches(active)
         self._huey.enqueue_scheduled()
         while task := self._huey.dequeue():
@@ -168,7 +168,7 @@ class Worker:
                 raise Busy("the queue is paused; `gatelab resume` starts it")
             if lock is None:
                 raise Busy("waits for its last attempt to end")
-            if self._round.running >= _MOST_AT_ONCE:
+            if len(self._leased) >= _MOST_AT_ONCE:
                 raise Busy(f"waits, as {_MOST_AT_ONCE} jobs are running")
             leases.take(self._folder, job, self._round.passed_over)
             if leases.card:
@@ -189,7 +189,6 @@ class Worker:
         if not update_job(self._db, job.id, unclaimed, rate=None, **claim):
             return
         self._leased[job.id] = list(leases.held.values())
-        self._round.running += 1
         self._round.passed_over.update(self._leased[job.id])
         arguments = [
             str(job.id),
