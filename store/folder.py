@@ -2,10 +2,13 @@
 
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gatelab.store.errors import LabError
+from gatelab.store.faults import FAULTS
 from gatelab.store.files import write_whole
 
 LAB_FILE = "lab.toml"
@@ -53,6 +56,15 @@ class LabFolder:
     def require_in_place(self) -> None:
         if not self.is_in_place:
             raise LabError(f"{self.root} was moved or deleted. In its new place, `gatelab wait` follows its jobs.")
+
+    @contextmanager
+    def explaining_a_move(self) -> Iterator[None]:
+        """A move can come just after any check for one, and then shows as a missing file."""
+        try:
+            yield
+        except FAULTS:
+            self.require_in_place()
+            raise
 
     def artifact(self, key: str) -> Path:
         return self.state / "artifacts" / key

@@ -139,6 +139,9 @@ class Lab:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.resume()
 
+    def move(self):
+        self.root = self.root.rename(self.root.with_name("moved"))
+
     def stored_bytes(self):
         paths = [*(self.root / ".gatelab").rglob("*"), self.root / "gates.lock"]
         return b"".join(path.read_bytes() for path in paths if path.is_file())

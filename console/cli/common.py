@@ -24,6 +24,7 @@ def open_lab() -> Workspace:
 
     context = click.get_current_context()
     workspace = Workspace(context.obj)
+    context.with_resource(workspace.folder.explaining_a_move())
     context.call_on_close(lambda: warn(workspace.problems))
     return workspace
 

@@ -66,7 +66,12 @@ class Lane:
         self._calls.put(call)
 
     def call[T](self, work: Callable[[Workspace], T], then: Callable[[T], object], fail: Fail | None = None) -> None:
-        self.run(lambda: work(self._open()), then, fail)
+        def in_lab() -> T:
+            workspace = self._open()
+            with workspace.folder.explaining_a_move():
+                return work(workspace)
+
+        self.run(in_lab, then, fail)
 
     def _open(self) -> Workspace:
         from gatelab.jobs.api.workspace import Workspace

@@ -36,7 +36,8 @@ class Leases:
         subject = subject_lock(folder, job.subject)
         if not self._take(subject, job.label, passed_over):
             raise Busy(f"waits for {subject.read_text() or 'another job'}, which has the same work")
-        self.take_card(job.cards, f"{job.label} of {folder.root}", passed_over, f" of {folder.root}")
+        of_this_lab = f" of {folder.root.absolute()}"
+        self.take_card(job.cards, job.label + of_this_lab, passed_over, of_this_lab)
 
     def take_card(self, cards: list[str], holder: str, passed_over: set[Path], unsaid: str = "") -> None:
         """Take any one of these cards, or sets of cards."""

@@ -34,6 +34,8 @@ def _watch(pid: int) -> threading.Event:
 
 def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command: list[str]) -> None:
     root = Path.cwd()
+    # The worker names the log relative to the lab, which may have moved since.
+    os.environ[processes.LOG_VARIABLE] = str(root / os.environ[processes.LOG_VARIABLE])
     # Orphans come back to this process, so that daemons stay within reach.
     processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
     work = subprocess.Popen(

@@ -44,12 +44,15 @@ class _Round:
 
 
 class Worker:
-    def __init__(self, folder: LabFolder, mailbox: Mailbox) -> None:
-        self._folder = folder
+    """Works for the lab in the current folder."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        # Relative paths follow a move at any moment. It must live on, as only its memory holds the jobs' environments.
+        self._folder = LabFolder(Path())
         self._mailbox = mailbox
-        self._db = connect(folder)
+        self._db = connect(self._folder)
         self._huey = SqliteHuey(
-            filename=str(folder.state / "queue.db"), results=False, serializer=JSONSerializer(), fsync=False
+            filename=str(self._folder.state / "queue.db"), results=False, serializer=JSONSerializer(), fsync=False
         )
         self._launch = self._huey.task(name="launch")(self._claim_and_start)
         self._environments: Environments = {}
@@ -61,15 +64,14 @@ class Worker:
         self._reconciled: object = None
 
     def run(self) -> None:
-        while self._finds_its_lab() and not self._may_leave():
+        while self._folder.flock("worker").exists() and not self._may_leave():
             self._supervisors = [supervisor for supervisor in self._supervisors if supervisor.poll() is None]
             for job in select_jobs(self._db, "state = 'running'"):
                 self._recover(job)
             self.launch_ready_jobs()
             self._reconcile_after_changes()
             self._read_mail(_TICK)
-        for problem in reconcile(idle_lab=self._folder.root):
-            print(problem)
+        _reconcile(idle=True)
 
     def launch_ready_jobs(self) -> None:
         paused = is_paused(self._folder)  # before the jobs, so that a resume finds them in their latest order
@@ -81,11 +83,6 @@ class Worker:
         while task := self._huey.dequeue():
             self._huey.execute(task)
 
-    def _finds_its_lab(self) -> bool:
-        """It follows a move, as only its memory holds the jobs' environments."""
-        self._folder = LabFolder.of_this_process() or self._folder
-        return self._folder.flock("worker").exists()
-
     def _reconcile_after_changes(self) -> None:
         """Here and not in the job, whose environment and process tree are no place for what is restored."""
         active = active_jobs(self._db)
@@ -94,8 +91,7 @@ class Worker:
         at_rest = (stalled or is_paused(self._folder)) and all(job.state == "queued" for job in active)
         if (standing := (at_rest, [(job.id, job.attempt) for job in active])) != self._reconciled:
             self._reconciled = standing
-            for problem in reconcile(idle_lab=self._folder.root if at_rest else None):
-                print(problem)
+            _reconcile(idle=at_rest)
 
     def _may_leave(self) -> bool:
         if time.monotonic() - self._last_needed < _IDLE_SECONDS:
@@ -208,11 +204,16 @@ class Worker:
             record_outcome(self._db, job.id, attempt, WorkError.exit_status)
 
 
+def _reconcile(idle: bool) -> None:
+    lab = LabFolder.of_this_process() if idle else None
+    for problem in reconcile(idle_lab=lab.root if lab else None):
+        print(problem)
+
+
 def main(mailbox: int) -> None:
-    folder = LabFolder(Path.cwd())
-    pipe = mailbox_path(folder)
+    pipe = mailbox_path(LabFolder(Path()))
     try:
-        Worker(folder, Mailbox(mailbox)).run()
+        Worker(Mailbox(mailbox)).run()
     finally:
         pipe.unlink(missing_ok=True)
 

@@ -98,3 +98,13 @@ def test_the_pager_scrolls_by_rows_keeps_its_place_and_searches_both_ways(tmp_pa
     assert found == ["é two", "é one", "é two"]
     pager.scroll(5)
     assert pager.window().place == "following"
+
+
+def test_a_move_under_the_console_is_named(lab, console):
+    lab.declare("")
+
+    @console
+    async def _(user):
+        await user.does("2", "No jobs yet")
+        lab.move()
+        await user.sees(r"was\s+moved\s+or\s+deleted")

@@ -15,6 +15,7 @@ import pytest
 
 from gatelab.backends.servers.starting import free_port
 from gatelab.jobs.api import workspace
+from gatelab.jobs.queue import client
 from real import program, server
 from support import GATELAB, MINILM, MODE, MODES, ROWS, choice_suite, eventually, gate, last_text, probes, unlike
 
@@ -191,8 +192,16 @@ def test_wait_finishes_a_run_whose_ledger_another_command_has_moved(lab, endpoin
     assert not lab("scorecard", "g", "--json").json["provisional"]
 
 
-def move(lab):
-    lab.root = lab.root.rename(lab.root.with_name("moved"))
+def test_a_move_just_after_a_command_looked_for_one_is_named(lab, endpoint, monkeypatch):
+    probes(lab, 1, endpoint.model(), ALL_MATCH)
+    old, post = lab.root, client.post
+
+    def moved_first(*arguments):
+        lab.move()
+        return post(*arguments)
+
+    monkeypatch.setattr(client, "post", moved_first)
+    assert f"{old} was moved or deleted" in lab.refused("gate", "g")
 
 
 def test_a_lab_that_moves_under_its_jobs_goes_on_in_its_new_place(lab, endpoint, tiny_gguf, monkeypatch):
@@ -205,7 +214,7 @@ def test_a_lab_that_moves_under_its_jobs_goes_on_in_its_new_place(lab, endpoint,
     following = lab.start("gate", "g", text=True)
     monkeypatch.delenv("SOME_KEY")
     eventually(lambda: len(endpoint.requests) == 4)
-    move(lab)
+    lab.move()
     status, said = ended(following)
     assert (status, f"{old} was moved or deleted" in said) == (2, True), said
     eventually(lambda: len(endpoint.requests) == 5)  # with no command to prompt it
@@ -241,7 +250,7 @@ def test_a_moved_lab_keeps_its_results_its_corpus_and_what_it_promoted(lab, endp
     for promoted in (["g", "t"], ["h", "informed"]):
         lab("promote", *promoted, "--override", "the first")
     cards, asked = [lab("scorecard", name, "--json").json for name in "gh"], len(endpoint.requests)
-    move(lab)
+    lab.move()
     assert [lab("scorecard", name, "--json").json for name in "gh"] == cards
     assert (lab("run", "--detach", "--json").json["jobs"], len(endpoint.requests)) == ([], asked)
     assert lab("ask", "g", "action now", "--json").json[0]["answer"] == "action"
@@ -255,7 +264,7 @@ def test_a_promoted_server_finds_the_files_of_its_flags_in_a_moved_lab(lab, tiny
     probes(lab, 1, server("m", tiny_gguf, flags), gate(["m"], ["s.match >= 0%"]))
     lab("run")
     lab("promote", "g", "m", "--override", "the first")
-    move(lab)
+    lab.move()
     lab("ask", "g", "Hello", status=None)
     assert {job["state"] for job in lab.jobs()} == {"done"}
 

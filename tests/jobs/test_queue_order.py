@@ -50,9 +50,10 @@ class DrivenQueue(Queue):
 def queue(lab, monkeypatch):
     made = DrivenQueue(lab, monkeypatch)
     folder = made.workspace.folder
+    monkeypatch.chdir(lab.root)
     with locked(folder.flock("worker")):
         mailbox = create_mailbox(folder)
-        made.worker = worker.Worker(folder, Mailbox(mailbox))
+        made.worker = worker.Worker(Mailbox(mailbox))
         yield made
         lab.kill()
         os.close(mailbox)
@@ -95,3 +96,16 @@ def test_a_free_place_goes_to_the_job_that_is_next(queue, monkeypatch):
     _, behind = (queue.add(note(word)) for word in ("ahead", "behind"))
     queue.go_round(behind, lambda: queue.finish(running))
     assert queue.order() == ["ahead", "behind"]
+
+
+def test_a_job_starts_in_the_place_that_its_lab_has_just_moved_to(queue):
+    job = queue.add("import os; open('order', 'w').write(os.environ['GATELAB_LOG'])", cards=CARD)
+    queue.go_round(job, queue.lab.move)
+    assert queue.order() == [str(queue.lab.root / ".gatelab/logs/1.1.log")]
+    assert queue.job(job).attempt == 1
+
+
+def test_a_pause_moves_with_the_lab(queue):
+    job = queue.add("pass")
+    queue.go_round(job, lambda: (queue.lab("pause"), queue.lab.move()))
+    assert "paused" in queue.job(job).waiting
