@@ -54,7 +54,7 @@ def staged_folder(final: Path) -> Iterator[Path]:
 @contextmanager
 def made_once(final: Path) -> Iterator[Path | None]:
     """As `staged_folder`, for what several may want at once. Yield None if it is there."""
-    final.parent.mkdir(parents=True, exist_ok=True)
+    final.parent.mkdir(exist_ok=True)  # and none above, which would bring back a lab that was moved
     with locked(final.with_name(f".{final.name}-lock")):
         if final.exists():
             yield None

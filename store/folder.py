@@ -2,16 +2,18 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from gatelab.store.errors import LabError
 from gatelab.store.faults import FAULTS
 from gatelab.store.files import write_whole
 
 LAB_FILE = "lab.toml"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,14 @@ class LabFolder:
         """A move can come just after any check for one, and then shows as a missing file."""
         try:
             yield
-        except FAULTS:
+        except (LabError, *FAULTS):
             self.require_in_place()
             raise
+
+    def require_root(self) -> None:
+        """For a lab that may have no database yet."""
+        if not self.root.is_dir():
+            self.require_in_place()
 
     def artifact(self, key: str) -> Path:
         return self.state / "artifacts" / key
@@ -77,6 +84,17 @@ class LabFolder:
 
     def log(self, job: int, attempt: int) -> Path:
         return self.state / "logs" / f"{job}.{attempt}.log"
+
+
+def despite_moves(open_database: Callable[[], T]) -> T:
+    """SQLite opens a database's files by their absolute names, so it fails if the current folder moves meanwhile."""
+    while True:
+        before = Path.cwd()
+        try:
+            return open_database()
+        except (LabError, *FAULTS):
+            if Path.cwd() == before:
+                raise
 
 
 def _keep_private(folder: Path) -> None:

@@ -139,8 +139,8 @@ class Lab:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.resume()
 
-    def move(self):
-        self.root = self.root.rename(self.root.with_name("moved"))
+    def move(self, name="moved"):
+        self.root = self.root.rename(self.root.with_name(name))
 
     def stored_bytes(self):
         paths = [*(self.root / ".gatelab").rglob("*"), self.root / "gates.lock"]

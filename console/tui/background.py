@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from gatelab.store.errors import LabError
 from gatelab.store.faults import FAULTS, explained
+from gatelab.store.folder import LabFolder
 
 if TYPE_CHECKING:
     from gatelab.jobs.api.workspace import Workspace
@@ -77,6 +78,7 @@ class Lane:
         from gatelab.jobs.api.workspace import Workspace
 
         if self._reopen or not self._workspace:
+            LabFolder(self._root).require_root()  # or the search for a lab would go on in the folders above
             self._workspace = Workspace(self._root)
         return self._workspace
 

@@ -44,7 +44,8 @@ class Workspace:
         """What could not be put right on the machine."""
         stuck = []
         try:
-            resume(self.folder, self.db)
+            with self.folder.explaining_a_move():
+                resume(self.folder, self.db)
         except WorkError as error:  # looking, cancelling and freeing space must still work
             stuck.append(str(error))
         self.tidy()

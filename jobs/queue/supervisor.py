@@ -52,13 +52,13 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
     from gatelab.jobs.serving.reconcile import sweep
     from gatelab.store.db.connection import connect
     from gatelab.store.db.jobs import active_jobs, get_job
-    from gatelab.store.folder import LabFolder
+    from gatelab.store.folder import LabFolder, despite_moves
 
-    folder = LabFolder(root)
-    db = connect(folder)
+    as_started, wherever_now = LabFolder(root), LabFolder(Path())
+    db = despite_moves(lambda: connect(wherever_now, create=False))
     while not ended.wait(_CANCEL_POLL):
         # The work holds paths in the lab's old place, so after a move it starts again.
-        if get_job(db, job_id).cancel or not folder.is_in_place:
+        if get_job(db, job_id).cancel or not as_started.is_in_place:
             break
     # In this order, so that a container is stopped, and its end saved, while the engine's monitor still lives.
     processes.end_all(lambda: [psutil.Process(work.pid)], _GRACE)
@@ -68,9 +68,9 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
     exit_code = work.wait()
     for lease in leases:
         os.close(lease)
-    record_outcome(db, job_id, attempt, None if exit_code and not folder.is_in_place else exit_code)
-    if (active_jobs(db) or get_job(db, job_id).cards) and (now := LabFolder.of_this_process()):
-        wake_worker(now)
+    record_outcome(db, job_id, attempt, exit_code, moved=not as_started.is_in_place)
+    if (active_jobs(db) or get_job(db, job_id).cards) and wherever_now.is_in_place:
+        wake_worker(wherever_now)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from gatelab.store.db.connection import connect
 from gatelab.store.db.jobs import ACTIVE, Job, active_jobs, get_job, jobs_by_id, select_jobs, update_job
 from gatelab.store.errors import WorkError
 from gatelab.store.flocks import try_lock
-from gatelab.store.folder import LabFolder
+from gatelab.store.folder import LabFolder, despite_moves
 
 _TICK = 0.2
 _IDLE_SECONDS = 3.0
@@ -50,10 +50,8 @@ class Worker:
         # Relative paths follow a move at any moment. It must live on, as only its memory holds the jobs' environments.
         self._folder = LabFolder(Path())
         self._mailbox = mailbox
-        self._db = connect(self._folder)
-        self._huey = SqliteHuey(
-            filename=str(self._folder.state / "queue.db"), results=False, serializer=JSONSerializer(), fsync=False
-        )
+        self._db = despite_moves(lambda: connect(self._folder, create=False))
+        self._huey = despite_moves(lambda: _open_huey(self._folder))
         self._launch = self._huey.task(name="launch")(self._claim_and_start)
         self._environments: Environments = {}
         self._round = _Round()
@@ -202,6 +200,12 @@ class Worker:
         except OSError as error:
             update_job(self._db, job.id, error=f"It could not be started: {error}.")
             record_outcome(self._db, job.id, attempt, WorkError.exit_status)
+
+
+def _open_huey(folder: LabFolder) -> SqliteHuey:
+    huey = SqliteHuey(filename=str(folder.state / "queue.db"), results=False, serializer=JSONSerializer(), fsync=False)
+    huey.pending_count()  # it connects at its first use
+    return huey
 
 
 def _reconcile(idle: bool) -> None:

@@ -75,7 +75,7 @@ def do_job(folder: LabFolder, db: Database, job_id: int) -> None:
 
 def main() -> int:
     folder, job_id = LabFolder(Path.cwd()), int(os.environ.pop("GATELAB_JOB"))
-    db = connect(folder)
+    db = connect(folder, create=False)
     try:
         do_job(folder, db, job_id)
     except LabError as error:

@@ -17,11 +17,14 @@ from gatelab.store.folder import LabFolder
 T = TypeVar("T")
 
 
-def connect(folder: LabFolder) -> Database:
+def connect(folder: LabFolder, create: bool = True) -> Database:
+    """What works in the background must not `create`, or it would bring back a lab that was moved or deleted."""
     path = folder.state / "lab.db"
     try:
-        folder.prepare()
-        db = Database(sqlite3.connect(path, timeout=60, isolation_level=None), execute_plugins=False)
+        if create:
+            folder.prepare()
+        address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+        db = Database(sqlite3.connect(address, uri=True, timeout=60, isolation_level=None), execute_plugins=False)
         # Two processes that migrate, or switch to WAL, at once would trip each other.
         with locked(folder.flock("migrations")):
             db.enable_wal()
@@ -30,6 +33,7 @@ def connect(folder: LabFolder) -> Database:
                 raise LabError(f"{path} was written by a newer gatelab. Upgrade to open it.")
             migrations.apply(db)
     except FAULTS as error:
+        folder.require_root()
         raise LabError(f"Cannot open the lab. {explained(error, folder.root)}") from None
     # With WAL this survives any crash of a process; a power cut can cost the last moments, never the file.
     db.execute("pragma synchronous = normal")

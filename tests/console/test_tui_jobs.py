@@ -107,4 +107,6 @@ def test_a_move_under_the_console_is_named(lab, console):
     async def _(user):
         await user.does("2", "No jobs yet")
         lab.move()
-        await user.sees(r"was\s+moved\s+or\s+deleted")
+        await user.sees(moved := r"was\s+moved\s+or\s+deleted")
+        await user.does("3", rf"(?s){moved}.*{moved}")  # in the view, and on the line for messages
+        assert "gatelab init" not in user.screen

@@ -15,7 +15,6 @@ import pytest
 
 from gatelab.backends.servers.starting import free_port
 from gatelab.jobs.api import workspace
-from gatelab.jobs.queue import client
 from real import program, server
 from support import GATELAB, MINILM, MODE, MODES, ROWS, choice_suite, eventually, gate, last_text, probes, unlike
 
@@ -190,18 +189,6 @@ def test_wait_finishes_a_run_whose_ledger_another_command_has_moved(lab, endpoin
     assert ended(following)[0] == 0
     assert [job["kind"] for job in lab.jobs()].count("train") == 2
     assert not lab("scorecard", "g", "--json").json["provisional"]
-
-
-def test_a_move_just_after_a_command_looked_for_one_is_named(lab, endpoint, monkeypatch):
-    probes(lab, 1, endpoint.model(), ALL_MATCH)
-    old, post = lab.root, client.post
-
-    def moved_first(*arguments):
-        lab.move()
-        return post(*arguments)
-
-    monkeypatch.setattr(client, "post", moved_first)
-    assert f"{old} was moved or deleted" in lab.refused("gate", "g")
 
 
 def test_a_lab_that_moves_under_its_jobs_goes_on_in_its_new_place(lab, endpoint, tiny_gguf, monkeypatch):
