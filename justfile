@@ -221,7 +221,7 @@ clinc *args:
 
 # Kill a lab's processes at random, 200 times, and check that nothing changes: soak [--kills N] [--seed N]
 soak *args:
-    .venv/bin/pytest -m long tests/test_soak.py -s --timeout 0 --kills 200 "$@"
+    GATELAB_TEST_ALL=1 .venv/bin/pytest -m long tests/test_soak.py -s --timeout 0 --kills 200 "$@"
 
 # Under PYTHONDONTWRITEBYTECODE, each timed process would compile the source again. An installed package never does.
 [private]
