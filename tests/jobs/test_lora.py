@@ -198,6 +198,7 @@ def test_a_killed_job_resumes_and_a_long_row_is_reported_not_cut(lab, tiny):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 def test_a_lora_learns_a_ledger_and_is_gated_and_promoted_as_a_decision(lab):
     words = {"exact": "How much is", "action": "Please book", "open": "Any thoughts on"}
     rows = [{"input": f"{words[MODES[n % 3]]} {unlike(n)}", "target": MODES[n % 3]} for n in range(60)]
