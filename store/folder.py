@@ -30,12 +30,9 @@ class LabFolder:
         raise LabError(f"No {LAB_FILE} in {start} or above it. Start a lab with `gatelab init`, or try `gatelab demo`.")
 
     @classmethod
-    def of_this_process(cls) -> "LabFolder | None":
-        """Return where the lab that it was started in is now, or None if that was deleted."""
-        try:
-            return cls(Path.cwd())
-        except FileNotFoundError:
-            return None
+    def of_this_process(cls) -> "LabFolder":
+        """Return the lab that it was started in. The paths are relative, so they follow a move at any moment."""
+        return cls(Path())
 
     @property
     def lock_file(self) -> Path:

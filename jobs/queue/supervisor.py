@@ -54,7 +54,7 @@ def supervise(job_id: int, attempt: int, marker: str, leases: list[int], command
     from gatelab.store.db.jobs import active_jobs, get_job
     from gatelab.store.folder import LabFolder, despite_moves
 
-    as_started, wherever_now = LabFolder(root), LabFolder(Path())
+    as_started, wherever_now = LabFolder(root), LabFolder.of_this_process()
     db = despite_moves(lambda: connect(wherever_now, create=False))
     while not ended.wait(_CANCEL_POLL):
         # The work holds paths in the lab's old place, so after a move it starts again.

@@ -47,8 +47,8 @@ class Worker:
     """Works for the lab in the current folder."""
 
     def __init__(self, mailbox: Mailbox) -> None:
-        # Relative paths follow a move at any moment. It must live on, as only its memory holds the jobs' environments.
-        self._folder = LabFolder(Path())
+        # It must outlive a move, as only its memory holds the jobs' environments.
+        self._folder = LabFolder.of_this_process()
         self._mailbox = mailbox
         self._db = despite_moves(lambda: connect(self._folder, create=False))
         self._huey = despite_moves(lambda: _open_huey(self._folder))
@@ -209,13 +209,16 @@ def _open_huey(folder: LabFolder) -> SqliteHuey:
 
 
 def _reconcile(idle: bool) -> None:
-    lab = LabFolder.of_this_process() if idle else None
-    for problem in reconcile(idle_lab=lab.root if lab else None):
+    try:
+        idle_lab = Path.cwd() if idle else None
+    except FileNotFoundError:  # the lab was deleted
+        idle_lab = None
+    for problem in reconcile(idle_lab):
         print(problem)
 
 
 def main(mailbox: int) -> None:
-    pipe = mailbox_path(LabFolder(Path()))
+    pipe = mailbox_path(LabFolder.of_this_process())
     try:
         Worker(Mailbox(mailbox)).run()
     finally:

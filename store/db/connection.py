@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def connect(folder: LabFolder, create: bool = True) -> Database:
-    """What works in the background must not `create`, or it would bring back a lab that was moved or deleted."""
+    """The worker and its jobs must not `create`, or they would bring back a lab that was moved or deleted."""
     path = folder.state / "lab.db"
     try:
         if create:
